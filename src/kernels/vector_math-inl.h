@@ -85,6 +85,8 @@ HWY_INLINE Floats sign_bit(Floats x) { return hn::And(splat(-0.0F), x); }
 HWY_INLINE Mask not_equal(Floats a, Floats b) { return hn::Not(hn::Eq(a, b)); }
 HWY_INLINE Mask is_nan(Floats x) { return not_equal(x, x); }
 
+HWY_INLINE Floats copysign(Floats x, Floats sign) { return hn::Or(abs(x), sign_bit(sign)); }
+
 // Bounds that let a NaN in `x` through. Highway's Min and Max treat NaN differently by target.
 HWY_INLINE Floats at_least(Floats x, Floats low) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
@@ -120,12 +122,18 @@ HWY_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
   }
 }
 
-// Applies a scalar function to each lane: the slow path for rare values.
-HWY_MAYBE_UNUSED static HWY_NOINLINE Floats each_lane(Floats x, float (*function)(float)) {
+template <class Function, class... Vectors>
+HWY_NOINLINE Floats each_lane(Function function, Vectors... x) {
   float lanes[kLanes];
-  store(lanes, x);
-  for (float& lane : lanes) lane = function(lane);
+  for (size_t i = 0; i < kLanes; ++i) lanes[i] = function(hn::ExtractLane(x, i)...);
   return load(lanes);
+}
+
+// `result` where it is valid, and in the other lanes what a scalar function makes of `x`.
+template <class Function, class... Vectors>
+HWY_INLINE Floats patch_rare(Mask valid, Floats result, Function function, Vectors... x) {
+  if (HWY_LIKELY(all(valid))) return result;
+  return hn::IfThenElse(valid, result, each_lane(function, x...));
 }
 
 namespace detail {
@@ -236,9 +244,7 @@ HWY_INLINE Floats sine_after(const Angle& angle, Ints quarter_turns) {
 }
 
 HWY_INLINE Floats unless_huge(Floats x, Floats result, float (*exact)(float)) {
-  const Mask reduced = hn::Le(abs(x), splat(kLargestReducedAngle));
-  if (HWY_LIKELY(all(reduced))) return result;
-  return hn::IfThenElse(reduced, result, each_lane(x, exact));
+  return patch_rare(hn::Le(abs(x), splat(kLargestReducedAngle)), result, exact, x);
 }
 
 }  // namespace detail
