@@ -1,0 +1,198 @@
+// Convolution with one group in each SIMD lane, for groups too small to fill a vector themselves.
+#include <algorithm>
+
+#include "core/allocator.h"
+#include "core/threads.h"
+#include "kernels/conv_methods.h"
+
+namespace rushlight::kernels {
+namespace {
+
+// Keeps the rounding error of a long sum down, and its terms in the cache.
+constexpr int64_t kTermsPerSlice = 256;
+
+// The groups, cut into blocks of one tile's width, and the tables that gather a block's windows.
+// Each input channel of the groups has a patch of its own.
+template <class T>
+struct Blocks {
+  explicit Blocks(const ConvShape& shape)
+      : shape(shape),
+        width(tiles<T>().width),
+        count(ceil_div(shape.groups, width)),
+        patch(shape, width),
+        pixels(shape.count(&Axis::output)),
+        windows(patch.window_offsets(1)) {
+    const std::vector<int64_t> taps = patch.tap_offsets();
+    for (int64_t c = 0; c < shape.in_channels; ++c) {
+      for (const int64_t tap : taps) terms.push_back(c * patch.values + tap);
+    }
+  }
+
+  int64_t depth() const { return static_cast<int64_t>(terms.size()); }
+  int64_t size_of(int64_t block) const { return std::min(width, shape.groups - block * width); }
+  int64_t grain() const { return grain_for(pixels * depth() * shape.out_channels); }
+
+  // Channel c of each group in the block, where groups have this many channels.
+  template <class Value>
+  Images<Value> across(Images<Value> images, int64_t sample, int64_t block, int64_t channels,
+                       int64_t c) const {
+    images = images.from(sample, block * width * channels + c);
+    images.channel *= channels;
+    return images;
+  }
+
+  template <class Value>
+  Images<Value> across(Filters<Value> filters, int64_t block, int64_t out, int64_t in) const {
+    return {filters.of_group(block * width).from(in, out).data, 0, filters.group, filters.step};
+  }
+
+  // Where a block keeps the taps between two channels of its groups.
+  Images<T> staged_filter(T* data, int64_t out, int64_t in) const {
+    return channels_last(data, shape.sizes(&Axis::kernel), width)
+        .from(out * shape.in_channels + in, 0);
+  }
+
+  const ConvShape& shape;
+  int64_t width;
+  int64_t count;
+  Patch patch;
+  int64_t pixels;
+  std::vector<int64_t> windows;
+  std::vector<int64_t> terms;
+};
+
+template <class T>
+struct Zeros : Scratch<T> {
+  explicit Zeros(int64_t count) : Scratch<T>(count) { std::fill_n(this->data(), count, T(0)); }
+};
+
+// One thread's padded copy of a block of the input, and its rows of the output.
+template <class T>
+struct BlockSpace {
+  explicit BlockSpace(const Blocks<T>& blocks)
+      : blocks(blocks),
+        patches(checked_mul(blocks.shape.in_channels, blocks.patch.values)),
+        rows(blocks.pixels * blocks.width) {}
+
+  Matrix<const T> stage_input(Images<const T> input, int64_t sample, int64_t block) const {
+    const int64_t channels = blocks.shape.in_channels;
+    for (int64_t c = 0; c < channels; ++c) {
+      Staging<T>::fill_patch(blocks.across(input, sample, block, channels, c),
+                             blocks.size_of(block), blocks.patch,
+                             &patches[c * blocks.patch.values]);
+    }
+    return {patches.data(), 0, 0};
+  }
+
+  Images<T> staged_output() const {
+    return channels_last(rows.data(), blocks.shape.sizes(&Axis::output), blocks.width);
+  }
+
+  const Blocks<T>& blocks;
+  Zeros<T> patches;
+  Zeros<T> rows;
+};
+
+template <class T>
+void multiply_in_slices(const Product<T>& p) {
+  for (int64_t k = 0; k < p.depth; k += kTermsPerSlice) {
+    tiles<T>().multiply_by_lanes(p.slice(k, std::min(kTermsPerSlice, p.depth - k)));
+  }
+}
+
+}  // namespace
+
+template <class T>
+bool DepthwiseConv<T>::suits(const ConvShape& shape) {
+  return shape.in_channels <= 4 && shape.out_channels <= 4 &&
+         shape.groups >= 3 * shape.out_channels;
+}
+
+template <class T>
+void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
+                               Filters<const T> filters, const T* bias, Images<T> output) {
+  const Blocks<T> blocks(shape);
+  const int64_t width = blocks.width;
+  parallel_for(blocks.count * shape.batch, blocks.grain(), [&](int64_t begin, int64_t end) {
+    const BlockSpace<T> space(blocks);
+    const Zeros<T> weights(shape.out_channels * blocks.depth() * width);
+    const Zeros<T> biases(width);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t block = task / shape.batch;
+      const int64_t sample = task % shape.batch;
+      const int64_t groups = blocks.size_of(block);
+      const Matrix<const T> patches = space.stage_input(input, sample, block);
+      for (int64_t out = 0; out < shape.out_channels; ++out) {
+        for (int64_t in = 0; (task == begin || sample == 0) && in < shape.in_channels; ++in) {
+          Staging<T>::copy(blocks.across(filters, block, out, in), shape.sizes(&Axis::kernel),
+                           groups, blocks.staged_filter(weights.data(), out, in));
+        }
+        for (int64_t i = 0; bias && i < groups; ++i) {
+          biases[i] = bias[(block * width + i) * shape.out_channels + out];
+        }
+        multiply_in_slices<T>({blocks.pixels,
+                               width,
+                               blocks.depth(),
+                               patches,
+                               {&weights[out * blocks.depth() * width], width, 1},
+                               {space.rows.data(), width, 1},
+                               {biases.data(), 0, 1},
+                               1,
+                               1,
+                               {blocks.windows.data(), blocks.terms.data()}});
+        Staging<T>::copy(space.staged_output(), shape.sizes(&Axis::output), groups,
+                         blocks.across(output, sample, block, shape.out_channels, out));
+      }
+    }
+  });
+}
+
+template <class T>
+void DepthwiseConv<T>::filter_gradient(const ConvShape& shape, Images<const T> input,
+                                       Images<const T> output, Filters<T> filters) {
+  const Blocks<T> blocks(shape);
+  const int64_t width = blocks.width;
+  const int64_t block_size = shape.out_channels * blocks.depth() * width;
+  const int64_t parts = partial_sums(shape.batch, blocks.count * block_size);
+  const Zeros<T> sums(parts * blocks.count * block_size);
+  parallel_for(parts * blocks.count, blocks.grain(), [&](int64_t begin, int64_t end) {
+    const BlockSpace<T> space(blocks);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t block = task % blocks.count;
+      for (int64_t sample = task / blocks.count; sample < shape.batch; sample += parts) {
+        const Matrix<const T> patches = space.stage_input(input, sample, block);
+        for (int64_t out = 0; out < shape.out_channels; ++out) {
+          Staging<T>::copy(blocks.across(output, sample, block, shape.out_channels, out),
+                           shape.sizes(&Axis::output), blocks.size_of(block),
+                           space.staged_output());
+          const Matrix<T> sum{&sums[task * block_size + out * blocks.depth() * width], width, 1};
+          multiply_in_slices<T>({blocks.depth(),
+                                 width,
+                                 blocks.pixels,
+                                 patches,
+                                 {space.rows.data(), width, 1},
+                                 sum,
+                                 sum,
+                                 1,
+                                 1,
+                                 {blocks.terms.data(), blocks.windows.data()}});
+        }
+      }
+    }
+  });
+  Staging<T>::add_up(sums.data(), parts, blocks.count * block_size);
+  for (int64_t block = 0; block < blocks.count; ++block) {
+    for (int64_t out = 0; out < shape.out_channels; ++out) {
+      for (int64_t in = 0; in < shape.in_channels; ++in) {
+        Staging<T>::copy(blocks.staged_filter(&sums[block * block_size], out, in),
+                         shape.sizes(&Axis::kernel), blocks.size_of(block),
+                         blocks.across(filters, block, out, in));
+      }
+    }
+  }
+}
+
+template struct DepthwiseConv<float>;
+template struct DepthwiseConv<double>;
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,87 @@
+// The ways to compute a convolution, and the staging of images that they share.
+//
+// All of them copy what they read into zero-padded, channels-last scratch space, where SIMD lanes
+// run along the channels. That leaves the inner loops with no layouts and no edges to know about.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/function_ref.h"
+#include "kernels/convolution.h"
+#include "kernels/tiles.h"
+
+namespace rushlight::kernels {
+
+// Dense channels-last images whose pixels lie `pitch` values apart.
+template <class T>
+Images<T> channels_last(T* data, const Triple& sizes, int64_t pitch) {
+  const int64_t row = sizes[2] * pitch;
+  return {data, sizes[0] * sizes[1] * row, 1, {sizes[1] * row, row, pitch}};
+}
+
+// The one stride that walks over all the pixels of a sample in order, if there is one.
+std::optional<int64_t> flat_step(const Triple& sizes, const Triple& step);
+
+// The part of the padded input that the windows cover, and where the windows lie in it.
+struct Patch {
+  Patch(const ConvShape& shape, int64_t pitch);
+
+  // The offset of each output pixel's window, for this many samples.
+  std::vector<int64_t> window_offsets(int64_t samples) const;
+  // The offset of each tap in a window.
+  std::vector<int64_t> tap_offsets() const;
+
+  ConvShape shape;
+  Triple sizes;
+  int64_t pitch;
+  int64_t values;
+};
+
+template <class T>
+struct Staging {
+  // Copies the pixels and channels of one sample.
+  static void copy(Images<const T> from, Triple sizes, int64_t channels, Images<T> to);
+  // Copies one sample into a patch, whose padding the caller has zeroed.
+  static void fill_patch(Images<const T> input, int64_t channels, const Patch& patch, T* to);
+  // Adds `count` partial sums of `size` values into the first.
+  static void add_up(T* partials, int64_t count, int64_t size);
+};
+
+// Runs body(begin, end) over `count` items whose work can itself be threaded. The items go to the
+// threads if they share out evenly; if not, each in turn has all the threads.
+void share_out(int64_t count, FunctionRef<void(int64_t, int64_t)> body);
+
+// A gradient of `size` values, summed over `items`, is split into this many partial sums.
+int64_t partial_sums(int64_t items, int64_t size);
+
+// As a gathered matrix product. It serves every shape.
+template <class T>
+struct DirectConv {
+  static void forward(const ConvShape& shape, Images<const T> input, Filters<const T> filters,
+                      const T* bias, Images<T> output);
+  static void filter_gradient(const ConvShape& shape, Images<const T> input, Images<const T> output,
+                              Filters<T> filters);
+};
+
+// With a group in each lane: for many groups of very few channels.
+template <class T>
+struct DepthwiseConv {
+  static bool suits(const ConvShape& shape);
+  static void forward(const ConvShape& shape, Images<const T> input, Filters<const T> filters,
+                      const T* bias, Images<T> output);
+  static void filter_gradient(const ConvShape& shape, Images<const T> input, Images<const T> output,
+                              Filters<T> filters);
+};
+
+// Winograd's minimal filtering, for 3x3 filters at stride 1: a quarter of the multiplications. It
+// would spread an infinity or NaN to its neighbours, so these return false on meeting one, as they
+// do for a shape that would gain nothing, and another method must then write the result.
+struct WinogradConv {
+  static bool forward(const ConvShape& shape, Images<const float> input,
+                      Filters<const float> filters, const float* bias, Images<float> output);
+  static bool filter_gradient(const ConvShape& shape, Images<const float> input,
+                              Images<const float> output, Filters<float> filters);
+};
+
+}  // namespace rushlight::kernels

@@ -1,0 +1,371 @@
+// Winograd convolution: the output is cut into squares of 4x4, and each of the 36 points of their
+// transforms is a matrix product of squares by input channels with input by output channels.
+//
+// Squares go through in blocks and channels in panels of a tile's width, so that what is
+// transformed is used while it is still in the cache.
+#include <algorithm>
+#include <atomic>
+
+#include "core/allocator.h"
+#include "core/threads.h"
+#include "kernels/conv_methods.h"
+#include "kernels/winograd_transforms.h"
+
+namespace rushlight::kernels {
+namespace {
+
+constexpr int64_t kSide = 4;
+constexpr int64_t kSpan = 6;
+constexpr int64_t kPoints = kSpan * kSpan;
+constexpr int64_t kTaps = 9;
+constexpr int64_t kLongestRun = 16;
+constexpr int64_t kChannelBlock = 64;
+// Transformed filters up to this size are kept for all the blocks; larger ones are made again.
+constexpr int64_t kMostKeptValues = 1 << 19;
+// Added to the distance between points, which would often be a power of two.
+constexpr int64_t kStagger = 16;
+
+// `count` squares in a row of one sample, the first at (y, x) and `index` into its block.
+struct Run {
+  int64_t index;
+  int64_t count;
+  int64_t sample;
+  int64_t y;
+  int64_t x;
+};
+
+// For each point, a matrix of `rows` by `pitch` values.
+struct Points {
+  float* data;
+  int64_t rows;
+  int64_t pitch;
+
+  int64_t stride() const { return rows * pitch + kStagger; }
+  int64_t size() const { return kPoints * stride(); }
+  Matrix<float> at(int64_t point) const { return {data + point * stride(), pitch, 1}; }
+  Squares squares(int64_t row, int64_t channel) const {
+    return {data + row * pitch + channel, kSpan * stride(), stride(), pitch};
+  }
+};
+
+// `count` sets of points of one size.
+class PointSpace {
+ public:
+  PointSpace(int64_t rows, int64_t pitch, int64_t count = 1)
+      : layout_{nullptr, rows, pitch}, values_(checked_mul(count, layout_.size())) {}
+  Points operator[](int64_t i) const {
+    return {&values_[i * layout_.size()], layout_.rows, layout_.pitch};
+  }
+
+ private:
+  Points layout_;
+  Scratch<float> values_;
+};
+
+// One group of a convolution.
+class Winograd {
+ public:
+  explicit Winograd(const ConvShape& shape)
+      : in_channels_(shape.in_channels),
+        out_channels_(shape.out_channels),
+        rows_(shape.axes[1]),
+        cols_(shape.axes[2]),
+        down_(ceil_div(rows_.output, kSide)),
+        across_(ceil_div(cols_.output, kSide)),
+        squares_(shape.batch * down_ * across_),
+        panels_(ceil_div(out_channels_, width_)),
+        // An odd number of cache lines keeps the rows of a matrix in different sets.
+        pitch_(round_up(in_channels_, 16) | 16) {}
+
+  // Compares estimates of the cycles that each method takes.
+  bool gains(const ConvShape& shape) const {
+    const auto real = [](int64_t n) { return static_cast<double>(n); };
+    const double pairs = real(in_channels_ * out_channels_);
+    const double direct = real(shape.batch * shape.count(&Axis::output)) * pairs * kTaps / 16;
+    const double transforms = 24 * real(in_channels_ + out_channels_);
+    return real(squares_) * (pairs * kPoints / 14 + transforms) + 8 * pairs < direct;
+  }
+
+  bool forward(Images<const float> input, Images<const float> filters, const float* bias,
+               Images<float> output) const;
+  bool filter_gradient(Images<const float> input, Images<const float> output,
+                       Images<float> filters) const;
+
+ private:
+  int64_t channels_of(int64_t panel, int64_t total) const {
+    return std::min(width_, total - panel * width_);
+  }
+
+  template <class Body>
+  void for_each_run(int64_t first, int64_t count, const Body& body) const {
+    for (int64_t index = 0; index < count;) {
+      const int64_t row = (first + index) / across_;
+      const int64_t col = (first + index) % across_;
+      const int64_t length = std::min({count - index, across_ - col, kLongestRun});
+      body(Run{index, length, row / down_, row % down_ * kSide, col * kSide});
+      index += length;
+    }
+  }
+
+  // Room for the pixels under a run, or for the taps of a block of input channels.
+  Scratch<float> make_strip() const {
+    return Scratch<float>(std::max(kSpan * (kLongestRun + 1) * kSide, kChannelBlock * kTaps) *
+                          width_);
+  }
+
+  Squares read_run(Images<const float> images, const Run& run, int64_t span, int64_t channels,
+                   float* strip) const;
+  void spread_inputs(Images<const float> input, int64_t first, int64_t count, Points to) const;
+  void spread_filters(Images<const float> filters, int64_t panel, int64_t first_channel,
+                      float* strip, Points to) const;
+  bool collect_outputs(Points sums, int64_t first, int64_t count, int64_t panel, const float* bias,
+                       float* strip, Images<float> output) const;
+  bool collect_filters(Points sums, int64_t panel, Images<float> filters) const;
+
+  const Tiles<float>& loops_ = tiles<float>();
+  const WinogradTransforms& transforms_ = winograd_transforms();
+  int64_t width_ = loops_.width;
+  int64_t in_channels_;
+  int64_t out_channels_;
+  Axis rows_;
+  Axis cols_;
+  int64_t down_;
+  int64_t across_;
+  int64_t squares_;
+  int64_t panels_;
+  int64_t pitch_;
+};
+
+// Copies the input (a span of 6) or the output (a span of 4) under a run, with zeros beyond edges.
+Squares Winograd::read_run(Images<const float> images, const Run& run, int64_t span,
+                           int64_t channels, float* strip) const {
+  const bool is_input = span == kSpan;
+  const int64_t length = (run.count - 1) * kSide + span;
+  const int64_t top = run.y - (is_input ? rows_.padding : 0);
+  const int64_t left = run.x - (is_input ? cols_.padding : 0);
+  const int64_t height = is_input ? rows_.input : rows_.output;
+  const int64_t begin = std::clamp<int64_t>(-left, 0, length);
+  const int64_t end = std::clamp((is_input ? cols_.input : cols_.output) - left, begin, length);
+  for (int64_t i = 0; i < span; ++i) {
+    float* const row = strip + i * length * width_;
+    const bool inside = top + i >= 0 && top + i < height && begin < end;
+    if (!inside || channels < width_) {
+      std::fill_n(row, length * width_, 0.0F);
+    } else {
+      std::fill(row, row + begin * width_, 0.0F);
+      std::fill(row + end * width_, row + length * width_, 0.0F);
+    }
+    if (!inside) continue;
+    const float* pixels = images.from(run.sample, 0, {0, top + i, left + begin}).data;
+    loops_.copy({pixels, images.step[2], images.channel}, end - begin, channels,
+                {row + begin * width_, width_, 1});
+  }
+  return {strip, length * width_, width_, kSide * width_};
+}
+
+void Winograd::spread_inputs(Images<const float> input, int64_t first, int64_t count,
+                             Points to) const {
+  const int64_t grain = grain_for(count * kPoints * width_);
+  parallel_for(ceil_div(in_channels_, width_), grain, [&](int64_t begin, int64_t end) {
+    const Scratch<float> strip = make_strip();
+    for (int64_t panel = begin; panel < end; ++panel) {
+      const int64_t channels = channels_of(panel, in_channels_);
+      for_each_run(first, count, [&](const Run& run) {
+        const Squares pixels =
+            read_run(input.from(0, panel * width_), run, kSpan, channels, strip.data());
+        transforms_.input(pixels, to.squares(run.index, panel * width_), run.count, channels);
+      });
+    }
+  });
+}
+
+// Transforms a block of input channels of one panel of filters.
+void Winograd::spread_filters(Images<const float> filters, int64_t panel, int64_t first_channel,
+                              float* strip, Points to) const {
+  const int64_t count = std::min(kChannelBlock, in_channels_ - first_channel);
+  const int64_t channels = channels_of(panel, out_channels_);
+  filters = filters.from(first_channel, panel * width_);
+  if (channels < width_) std::fill_n(strip, count * kTaps * width_, 0.0F);
+  Squares taps{strip, 3 * width_, width_, kTaps * width_};
+  if (filters.sample == kTaps && filters.step[1] == 3 && filters.step[2] == 1) {
+    loops_.copy({filters.data, 1, filters.channel}, count * kTaps, channels, {strip, width_, 1});
+  } else {
+    for (int64_t tap = 0; tap < kTaps; ++tap) {
+      loops_.copy({filters.from(0, 0, {0, tap / 3, tap % 3}).data, filters.sample, filters.channel},
+                  count, channels, {strip + tap * width_, taps.next, 1});
+    }
+  }
+  transforms_.filter(taps, to.squares(0, 0), count, width_);
+}
+
+bool Winograd::collect_outputs(Points sums, int64_t first, int64_t count, int64_t panel,
+                               const float* bias, float* strip, Images<float> output) const {
+  const int64_t channels = channels_of(panel, out_channels_);
+  bool finite = true;
+  for_each_run(first, count, [&](const Run& run) {
+    const Squares pixels{strip, run.count * kSide * width_, width_, kSide * width_};
+    finite &= transforms_.output(sums.squares(run.index, 0), pixels, run.count, channels,
+                                 bias + panel * width_);
+    const int64_t length = std::min(run.count * kSide, cols_.output - run.x);
+    for (int64_t i = 0; i < std::min(kSide, rows_.output - run.y); ++i) {
+      float* const row = output.from(run.sample, panel * width_, {0, run.y + i, run.x}).data;
+      loops_.copy({strip + i * pixels.row, width_, 1}, length, channels,
+                  {row, output.step[2], output.channel});
+    }
+  });
+  return finite;
+}
+
+bool Winograd::collect_filters(Points sums, int64_t panel, Images<float> filters) const {
+  const Scratch<float> strip = make_strip();
+  const Squares taps{strip.data(), 3 * width_, width_, kTaps * width_};
+  const int64_t channels = channels_of(panel, out_channels_);
+  for (int64_t c = 0; c < in_channels_; ++c) {
+    if (!transforms_.filter_gradient(sums.squares(c, 0), taps, 1, channels, nullptr)) return false;
+    Staging<float>::copy(channels_last(strip.data(), {1, 3, 3}, width_), {1, 3, 3}, channels,
+                         filters.from(c, panel * width_));
+  }
+  return true;
+}
+
+bool Winograd::forward(Images<const float> input, Images<const float> filters, const float* bias,
+                       Images<float> output) const {
+  std::vector<float> biases(panels_ * width_);
+  if (bias) std::copy_n(bias, out_channels_, biases.begin());
+  const int64_t slices = ceil_div(in_channels_, kChannelBlock);
+  const int64_t slice_rows = std::min(kChannelBlock, in_channels_);
+  const bool keeps = squares_ > 64 && kPoints * in_channels_ * out_channels_ <= kMostKeptValues;
+  const PointSpace kept(slice_rows, width_, keeps ? panels_ * slices : 0);
+  parallel_for(keeps ? panels_ * slices : 0, 1, [&](int64_t begin, int64_t end) {
+    const Scratch<float> strip = make_strip();
+    for (int64_t i = begin; i < end; ++i) {
+      spread_filters(filters, i / slices, i % slices * kChannelBlock, strip.data(), kept[i]);
+    }
+  });
+
+  // No sum runs across squares, so the blocks may follow the number of threads.
+  int64_t blocks = ceil_div(squares_, keeps ? 30 : 96);
+  if (keeps) blocks = std::min(round_up(blocks, num_threads()), squares_ / kTileRows);
+  const int64_t block_size = ceil_div(squares_, blocks);
+  std::atomic<bool> finite = true;
+  share_out(blocks, [&](int64_t first_block, int64_t last_block) {
+    const PointSpace inputs(block_size, pitch_);
+    const int64_t last = last_block * squares_ / blocks;
+    for (int64_t first = first_block * squares_ / blocks, count = 0; first < last && finite;
+         first += count) {
+      count = std::min(block_size, last - first);
+      if (first + count < last && count > kTileRows) count -= count % kTileRows;
+      spread_inputs(input, first, count, inputs[0]);
+      parallel_for(panels_, 1, [&](int64_t begin, int64_t end) {
+        const Scratch<float> strip = make_strip();
+        const PointSpace fresh(slice_rows, width_, keeps ? 0 : 1);
+        const PointSpace sums(count, width_);
+        for (int64_t panel = begin; panel < end; ++panel) {
+          const int64_t cols = round_up(channels_of(panel, out_channels_), loops_.lanes);
+          for (int64_t c = 0; c < in_channels_; c += kChannelBlock) {
+            const Points weights = keeps ? kept[panel * slices + c / kChannelBlock] : fresh[0];
+            if (!keeps) spread_filters(filters, panel, c, strip.data(), weights);
+            for (int64_t point = 0; point < kPoints; ++point) {
+              const Matrix<float> sum = sums[0].at(point);
+              loops_.multiply({count, cols, std::min(kChannelBlock, in_channels_ - c),
+                               inputs[0].at(point).from(0, c), weights.at(point), sum,
+                               c == 0 ? Matrix<float>{} : sum},
+                              0);
+            }
+          }
+          if (!collect_outputs(sums[0], first, count, panel, biases.data(), strip.data(), output)) {
+            finite = false;
+          }
+        }
+      });
+    }
+  });
+  return finite;
+}
+
+bool Winograd::filter_gradient(Images<const float> input, Images<const float> output,
+                               Images<float> filters) const {
+  constexpr int64_t kBlockSize = 64;
+  const int64_t blocks = ceil_div(squares_, kBlockSize);
+  const int64_t part_size = panels_ * Points{nullptr, in_channels_, width_}.size();
+  const int64_t parts = partial_sums(blocks / 4, part_size);
+  const PointSpace sums(in_channels_, width_, parts * panels_);
+  share_out(parts, [&](int64_t first_part, int64_t last_part) {
+    const PointSpace inputs(kBlockSize, pitch_);
+    for (int64_t part = first_part; part < last_part; ++part) {
+      std::fill_n(sums[part * panels_].data, part_size, 0.0F);
+      for (int64_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block) {
+        const int64_t first = block * squares_ / blocks;
+        const int64_t count = (block + 1) * squares_ / blocks - first;
+        spread_inputs(input, first, count, inputs[0]);
+        parallel_for(panels_, 1, [&](int64_t begin, int64_t end) {
+          const Scratch<float> strip = make_strip();
+          const PointSpace outputs(count, width_);
+          for (int64_t panel = begin; panel < end; ++panel) {
+            const int64_t channels = channels_of(panel, out_channels_);
+            for_each_run(first, count, [&](const Run& run) {
+              const Squares pixels =
+                  read_run(output.from(0, panel * width_), run, kSide, channels, strip.data());
+              transforms_.output_gradient(pixels, outputs[0].squares(run.index, 0), run.count,
+                                          channels);
+            });
+            for (int64_t point = 0; point < kPoints; ++point) {
+              const Matrix<float> sum = sums[part * panels_ + panel].at(point);
+              loops_.multiply({in_channels_, round_up(channels, loops_.lanes), count,
+                               inputs[0].at(point).transposed(), outputs[0].at(point), sum, sum},
+                              0);
+            }
+          }
+        });
+      }
+    }
+  });
+  Staging<float>::add_up(sums[0].data, parts, part_size);
+  std::atomic<bool> finite = true;
+  parallel_for(panels_, 1, [&](int64_t begin, int64_t end) {
+    for (int64_t panel = begin; panel < end; ++panel) {
+      if (!collect_filters(sums[panel], panel, filters)) finite = false;
+    }
+  });
+  return finite;
+}
+
+bool suits(const ConvShape& shape) {
+  const Axis& depth = shape.axes[0];
+  if (depth.kernel != 1 || depth.output != 1 || depth.padding != 0) return false;
+  for (const Axis& axis : {shape.axes[1], shape.axes[2]}) {
+    if (axis.kernel != 3 || axis.stride != 1 || axis.dilation != 1) return false;
+  }
+  return std::min(shape.in_channels, shape.out_channels) >= 16 && Winograd(shape).gains(shape);
+}
+
+}  // namespace
+
+bool WinogradConv::forward(const ConvShape& shape, Images<const float> input,
+                           Filters<const float> filters, const float* bias, Images<float> output) {
+  if (!suits(shape)) return false;
+  for (int64_t group = 0; group < shape.groups; ++group) {
+    const int64_t first = group * shape.out_channels;
+    if (!Winograd(shape).forward(input.from(0, group * shape.in_channels), filters.of_group(group),
+                                 bias ? bias + first : nullptr, output.from(0, first))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+bool WinogradConv::filter_gradient(const ConvShape& shape, Images<const float> input,
+                                   Images<const float> output, Filters<float> filters) {
+  // The squares are the depth of these products, and a short depth cannot repay its sums.
+  if (shape.batch * shape.count(&Axis::output) < 256 || !suits(shape)) return false;
+  for (int64_t group = 0; group < shape.groups; ++group) {
+    if (!Winograd(shape).filter_gradient(input.from(0, group * shape.in_channels),
+                                         output.from(0, group * shape.out_channels),
+                                         filters.of_group(group))) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace rushlight::kernels
