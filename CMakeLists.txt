@@ -1,0 +1,92 @@
+cmake_minimum_required(VERSION 3.24)
+project(rushlight VERSION 0.1.0 LANGUAGES CXX)
+
+option(RUSHLIGHT_PYTHON "Build the Python extension" OFF)
+option(RUSHLIGHT_TESTS "Build the C++ tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_program(CCACHE ccache)
+if(CCACHE)
+  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+endif()
+
+if(RUSHLIGHT_PYTHON)
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+else()
+  find_package(Python 3.11 REQUIRED COMPONENTS Interpreter)
+endif()
+include(cmake/dependencies.cmake)
+
+# Without contraction, a result does not depend on which products the compiler chose to fuse.
+add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  add_compile_options(-fvect-cost-model=dynamic -Wno-maybe-uninitialized)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
+    # Makes the dispatch's thread-local state nearly free in a shared object.
+    add_compile_options(-mtls-dialect=gnu2)
+  endif()
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src src/*.cpp)
+file(GLOB_RECURSE op_headers CONFIGURE_DEPENDS src/ops/*.h)
+file(GLOB generator tools/*.py)
+
+set(generated ${PROJECT_BINARY_DIR}/generated)
+foreach(source IN LISTS sources)
+  list(APPEND used_ops_headers ${generated}/used/${source}.h)
+  set_property(SOURCE src/${source} PROPERTY COMPILE_DEFINITIONS
+               RUSHLIGHT_USED_OPS="generated/used/${source}.h")
+endforeach()
+list(TRANSFORM sources PREPEND src/)
+
+add_custom_command(
+  OUTPUT ${generated}/stamp
+  BYPRODUCTS ${generated}/all_ops.h ${generated}/table.cpp ${used_ops_headers}
+  COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/generate_ops.py
+          ${PROJECT_SOURCE_DIR}/src ${generated}
+  COMMAND ${CMAKE_COMMAND} -E touch ${generated}/stamp
+  DEPENDS ${sources} ${op_headers} ${generator}
+  COMMENT "Reading the operator blocks")
+add_custom_target(generated_ops DEPENDS ${generated}/stamp)
+set_property(SOURCE ${generated}/table.cpp PROPERTY COMPILE_DEFINITIONS
+             RUSHLIGHT_USED_OPS="generated/used/ops/table.cpp.h")
+
+set(kernel_sources ${sources})
+list(FILTER kernel_sources INCLUDE REGEX "^src/kernels/")
+set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -O3)
+
+set(library_sources ${sources})
+list(FILTER library_sources EXCLUDE REGEX "^src/bindings/")
+add_library(rushlight STATIC ${library_sources} ${generated}/table.cpp)
+add_library(rushlight::rushlight ALIAS rushlight)
+add_dependencies(rushlight generated_ops)
+target_compile_features(rushlight PUBLIC cxx_std_20)
+target_include_directories(rushlight PUBLIC src ${PROJECT_BINARY_DIR})
+target_link_libraries(rushlight PRIVATE rushlight_dependencies)
+
+if(RUSHLIGHT_PYTHON)
+  set(binding_sources ${sources})
+  list(FILTER binding_sources INCLUDE REGEX "^src/bindings/")
+  nanobind_add_module(_C NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+  target_link_libraries(_C PRIVATE rushlight)
+  target_include_directories(_C SYSTEM PRIVATE third_party)
+  install(TARGETS _C LIBRARY DESTINATION rushlight COMPONENT python)
+endif()
+
+if(RUSHLIGHT_TESTS)
+  find_package(GTest REQUIRED)
+  file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(rushlight_tests ${test_sources})
+  target_link_libraries(rushlight_tests PRIVATE rushlight GTest::gtest_main)
+endif()

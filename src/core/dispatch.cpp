@@ -1,0 +1,130 @@
+#include "core/dispatch.h"
+
+#include <array>
+
+namespace rushlight {
+namespace {
+
+// Kernels work out their results' shapes before they touch data, so the meta device needs only
+// a check that the devices agree.
+Result meta_layer(const OpDef& op, Args args, LayerSet below) {
+  if (const Function& rule = op.rules[static_cast<int>(Layer::Meta)]) {
+    return run_kernel(op, rule, args);
+  }
+  if (op.kernel) {
+    for_each_tensor(args, op.tensor_arguments, [](const Tensor& tensor) {
+      check(tensor.is_meta() || tensor.dim() == 0 || !is_inexact(tensor.dtype()),
+            "expected all tensors on one device, but found meta and {}", tensor.device());
+    });
+  }
+  return redispatch(op, args, below);
+}
+
+constinit std::array<LayerHandler, kLayerCount> handlers = [] {
+  std::array<LayerHandler, kLayerCount> initial{};
+  initial[static_cast<int>(Layer::Meta)] = meta_layer;
+  return initial;
+}();
+
+void mark_as_view(TensorImpl& view, const Tensor& parent) {
+  TensorImpl& source = *parent.impl();
+  view.base = source.base ? source.base : Ref<TensorImpl>(&source);
+  view.view_version = parent.version();
+  view.view_origin = is_grad_enabled() ? source.view_origin : ViewOrigin::NoGrad;
+}
+
+// A view of a temporary is no view to its user, who may then change it in place freely.
+void forget_private_bases(Result& result) {
+  for (const Tensor& tensor : result.tensors) {
+    TensorImpl* impl = tensor.impl();
+    if (impl && impl->base && impl->base->use_count() == 1 && !impl->base->host_object &&
+        impl->use_count() == 1) {
+      impl->base = {};
+      impl->view_origin = ViewOrigin::Plain;
+    }
+  }
+}
+
+void add_written_results(const OpDef& op, Args args, Result& result) {
+  result.tensors.clear();
+  for_each_tensor(args, op.written_arguments,
+                  [&](const Tensor& tensor) { result.tensors.push_back(tensor); });
+  result.tensors.resize(std::ssize(op.schema.returns));
+}
+
+}  // namespace
+
+void install_layer(Layer layer, LayerHandler handler) {
+  handlers[static_cast<int>(layer)] = handler;
+}
+
+Result run_kernel(const OpDef& op, const Function& kernel, Args args) {
+  Result result = kernel(args);
+  if (result.declined) return result;
+  if (op.written_arguments != 0) {
+    for_each_tensor(args, op.written_arguments, [](const Tensor& t) { t.bump_version(); });
+    if (op.returns_written) add_written_results(op, args, result);
+  } else if (!op.is_view) {
+    forget_private_bases(result);
+  } else if (op.differentiable) {
+    for (const Tensor& view : result.tensors) mark_as_view(*view.impl(), args[0].tensor());
+  }
+  return result;
+}
+
+Result run_decomposition(const OpDef& op, Args args) {
+  Result result = op.decomposition(args);
+  if (op.returns_written) {
+    add_written_results(op, args, result);
+  } else {
+    forget_private_bases(result);
+  }
+  return result;
+}
+
+Result redispatch(const OpDef& op, Args args, LayerSet layers) {
+  if (layers != 0) {
+    const LayerHandler handler = handlers[std::countr_zero(layers)];
+    check(handler != nullptr, "layer {} of the dispatch is not linked", std::countr_zero(layers));
+    return handler(op, args, layers & (layers - 1));
+  }
+  if (!op.kernel) return run_decomposition(op, args);
+  Result result = run_kernel(op, op.kernel, args);
+  if (result.declined) result = run_decomposition(op, args);
+  return result;
+}
+
+Result dispatch(const OpDef& op, Args args) try {
+  const ThreadLayers thread = thread_layers;
+  LayerSet layers = thread.included;
+  for_each_bit(op.tensor_arguments, [&](int i) {
+    if (args[i].type() == ArgType::Tensor) [[likely]] {
+      layers |= args[i].tensor().layers();
+      return;
+    }
+    const Parameter& parameter = op.schema.arguments[i];
+    bool missing = args[i].is_none() && !parameter.optional;
+    for (const Tensor& tensor : args[i].tensors()) {
+      missing |= !tensor.defined() && !parameter.optional_items;
+      if (tensor.defined()) layers |= tensor.layers();
+    }
+    check<ErrorKind::Type>(!missing, "'{}' needs a tensor, but got none", parameter.name);
+  });
+  return redispatch(op, args, layers & ~thread.excluded);
+} catch (Error& error) {
+  error.attribute_to(op.schema.name);
+  throw;
+}
+
+Tensor call_for_tensor(const OpDef& op, Args args) {
+  return std::move(dispatch(op, args).tensors[0]);
+}
+
+std::vector<Tensor> call_for_list(const OpDef& op, Args args) {
+  Result result = dispatch(op, args);
+  return {std::move_iterator(result.tensors.begin()), std::move_iterator(result.tensors.end())};
+}
+
+Scalar call_for_scalar(const OpDef& op, Args args) { return dispatch(op, args).scalar; }
+
+}  // namespace rushlight

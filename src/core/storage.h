@@ -1,0 +1,46 @@
+// The block of bytes that a tensor and its views share.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+
+#include "core/options.h"
+#include "core/ref.h"
+
+namespace rushlight {
+
+class Storage final : public RefCounted {
+ public:
+  // Uninitialised bytes. On the meta device there is a size but no memory.
+  Storage(int64_t nbytes, Device device);
+  // Memory that belongs to `owner`, such as a NumPy array or a mapped file. It cannot grow.
+  Storage(void* data, int64_t nbytes, std::shared_ptr<void> owner);
+  ~Storage() override;
+
+  char* data() const { return data_; }
+  int64_t nbytes() const { return nbytes_; }
+  Device device() const { return device_; }
+  bool resizable() const { return resizable_; }
+
+  // Keeps the leading bytes.
+  void resize(int64_t nbytes);
+  // Called before a pointer to the bytes leaves the library.
+  void pin_address() { resizable_ = false; }
+
+  // Counts writes, so that autograd can tell when a value that it saved has changed.
+  std::atomic<uint32_t> version{0};
+
+ private:
+  void free_data();
+
+  char* data_ = nullptr;
+  int64_t nbytes_;
+  // What the allocator gave, or zero. Shrinking keeps it, since views may still reach that far.
+  int64_t allocated_ = 0;
+  std::shared_ptr<void> owner_;
+  Device device_;
+  bool resizable_;
+};
+
+}  // namespace rushlight
