@@ -1,0 +1,73 @@
+// Sums and means.
+#include "ops/reduction.h"
+#include "ops/walk.h"
+
+namespace rushlight {
+namespace {
+
+Tensor sum_over(const Tensor& self, OptionalInts dim, bool keepdim, std::optional<DType> asked) {
+  const DType dtype = accumulation_dtype(self, asked);
+  const Reduction reduction(self.sizes(), *dim, keepdim);
+  return packed(reduction.fold(rounded_to(self, dtype), Fold::Sum, dtype), dtype);
+}
+
+Tensor mean_over(const Tensor& self, OptionalInts dim, bool keepdim, std::optional<DType> asked) {
+  const DType dtype = asked.value_or(self.dtype());
+  check(is_inexact(dtype), "expected a floating point or complex dtype, but got {}", dtype);
+  const Reduction reduction(self.sizes(), *dim, keepdim);
+  const Tensor total =
+      reduction.fold(is_half(dtype) ? self : rounded_to(self, dtype), Fold::Sum, dtype);
+  if (total.has_data()) {
+    visit<float, double>(real_dtype(total.dtype()), [&]<class T>() {
+      T* parts = reinterpret_cast<T*>(total.bytes());
+      const T count = static_cast<T>(reduction.count());
+      const int64_t part_count = total.numel() * (is_complex(total.dtype()) ? 2 : 1);
+      for (int64_t i = 0; i < part_count; ++i) parts[i] /= count;
+    });
+  }
+  return packed(total, dtype);
+}
+
+// The cast comes first, while the gradient is still small.
+Tensor sum_gradient(const Tensor& grad, Ints sizes, DType dtype, OptionalInts dim, bool keepdim) {
+  const bool loses_part = is_complex(grad.dtype()) && !is_complex(dtype);
+  return Reduction(sizes, *dim, keepdim).spread(loses_part ? grad : cast(grad, dtype));
+}
+
+Tensor mean_gradient(const Tensor& grad, Ints sizes, OptionalInts dim, bool keepdim) {
+  const Reduction reduction(sizes, *dim, keepdim);
+  return reduction.spread(grad / reduction.count());
+}
+
+}  // namespace
+
+const Op sum_op = primitive("sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+                            [](const Tensor& self, std::optional<DType> dtype) {
+                              return sum_over(self, {}, false, dtype);
+                            })
+                      .gradient("self", "grad, self.sizes",
+                                [](const Tensor& grad, Ints sizes) { return expand(grad, sizes); });
+
+const Op sum_dim_op =
+    primitive(
+        "sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) "
+        "-> Tensor",
+        sum_over)
+        .gradient("self", "grad, self.sizes, self.dtype, dim, keepdim", sum_gradient);
+
+const Op mean_op = primitive("mean(Tensor self, *, ScalarType? dtype=None) -> Tensor",
+                             [](const Tensor& self, std::optional<DType> dtype) {
+                               return mean_over(self, {}, false, dtype);
+                             })
+                       .gradient("self", "grad, self.sizes", [](const Tensor& grad, Ints sizes) {
+                         return mean_gradient(grad, sizes, {}, false);
+                       });
+
+const Op mean_dim_op =
+    primitive(
+        "mean.dim(Tensor self, int[1]? dim, bool keepdim=False, *, ScalarType? dtype=None) -> "
+        "Tensor",
+        mean_over)
+        .gradient("self", "grad, self.sizes, dim, keepdim", mean_gradient);
+
+}  // namespace rushlight
