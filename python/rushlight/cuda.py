@@ -1,0 +1,51 @@
+"""What programs ask about CUDA. Rushlight runs on the CPU, so there is never a device."""
+
+from typing import NoReturn
+
+
+def is_available() -> bool:
+    return False
+
+
+def device_count() -> int:
+    return 0
+
+
+def is_initialized() -> bool:
+    return False
+
+
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return False
+
+
+def is_current_stream_capturing() -> bool:
+    return False
+
+
+def manual_seed(seed: int) -> None:
+    """Seeds every CUDA device, of which there are none."""
+
+
+def empty_cache() -> None:
+    """Frees the cache of every CUDA device, of which there are none."""
+
+
+def memory_allocated(device: object = None) -> int:
+    return 0
+
+
+def get_rng_state_all() -> list[object]:
+    return []
+
+
+def _needs_device(*args: object, **kwargs: object) -> NoReturn:
+    # AssertionError is what PyTorch's CPU build raises, and so what programs catch.
+    raise AssertionError("Rushlight has no CUDA device: ask torch.cuda.is_available() first")
+
+
+manual_seed_all = manual_seed
+max_memory_allocated = memory_reserved = max_memory_reserved = memory_allocated
+current_device = set_device = synchronize = init = current_stream = mem_get_info = _needs_device
+get_device_name = get_device_properties = get_device_capability = _needs_device
+get_rng_state = reset_peak_memory_stats = _needs_device
