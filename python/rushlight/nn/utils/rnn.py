@@ -1,0 +1,93 @@
+"""Batches of sequences of different lengths: padded, or packed with no padding."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import rushlight
+from rushlight import Tensor
+
+
+class PackedSequence(NamedTuple):
+    """Step after step, the rows of the sequences still running, longest sequence first."""
+
+    data: Tensor
+    batch_sizes: Tensor
+    sorted_indices: Tensor | None = None
+    unsorted_indices: Tensor | None = None
+
+    def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
+        return self._replace(data=self.data.to(*args, **kwargs))
+
+
+def pad_sequence(
+    sequences: Sequence[Tensor],
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    padding_side: str = "right",
+) -> Tensor:
+    if padding_side not in ("left", "right"):
+        raise ValueError(f"padding_side must be 'left' or 'right', got {padding_side!r}")
+    if not len(sequences):
+        raise RuntimeError("pad_sequence: the list of sequences is empty")
+    longest, padded = max(map(len, sequences)), []
+    for sequence in sequences:
+        filler = sequence.new_full((longest - len(sequence), *sequence.shape[1:]), padding_value)
+        padded.append(rushlight.cat([sequence, filler][:: 1 if padding_side == "right" else -1]))
+    return rushlight.stack(padded, 0 if batch_first else 1)
+
+
+def unpad_sequence(
+    padded_sequences: Tensor, lengths: Tensor, batch_first: bool = False
+) -> list[Tensor]:
+    rows = padded_sequences.unbind(0 if batch_first else 1)
+    return [row[: int(length)] for row, length in zip(rows, lengths, strict=True)]
+
+
+def pack_padded_sequence(
+    input: Tensor, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
+) -> PackedSequence:
+    lengths = rushlight.as_tensor(lengths, dtype=rushlight.int64)
+    input = input.transpose(0, 1) if batch_first else input
+    steps, batch = input.shape[:2]
+    if lengths.shape != (batch,) or not batch or lengths.min() < 1 or lengths.max() > steps:
+        raise RuntimeError(f"expected {batch} lengths from 1 to {steps}, got {lengths.tolist()}")
+    order = inverse = None
+    if not enforce_sorted:
+        lengths, order = lengths.sort(descending=True, stable=True)
+        input, inverse = input.index_select(1, order), order.argsort()
+    elif (lengths[1:] > lengths[:-1]).any():
+        raise RuntimeError(
+            f"lengths must not increase, unless enforce_sorted=False: {lengths.tolist()}"
+        )
+    running = rushlight.arange(int(lengths[0]))[:, None] < lengths
+    return PackedSequence(input[: len(running)][running], running.sum(1), order, inverse)
+
+
+def pad_packed_sequence(
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The padded batch in its original order, and the lengths."""
+    data, sizes, _, inverse = sequence
+    steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
+    if steps < len(sizes):
+        raise ValueError(f"total_length {steps} is less than the longest sequence, {len(sizes)}")
+    running = rushlight.arange(batch) < sizes[:, None]
+    padded = data.new_full((steps, batch, *data.shape[1:]), padding_value)
+    padded, lengths = padded.index_put(running.nonzero(as_tuple=True), data), running.sum(0)
+    if inverse is not None:
+        padded, lengths = padded.index_select(1, inverse), lengths[inverse]
+    return padded.transpose(0, 1) if batch_first else padded, lengths
+
+
+def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
+    lengths = list(map(len, sequences))
+    return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
+
+
+def unpack_sequence(packed_sequences: PackedSequence) -> list[Tensor]:
+    return unpad_sequence(*pad_packed_sequence(packed_sequences))
