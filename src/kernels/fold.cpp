@@ -21,7 +21,8 @@ using namespace simd;
 // How many terms are added in a row before their sum joins the total.
 constexpr int64_t kRun = 16;
 
-template <class In, class Out, class Combine, bool kSquares = false>
+// With a power of 1 or 2, the terms are that power of the elements' distances from a center.
+template <class In, class Out, class Combine, int kPower = 0>
 struct Folder {
   using V = Vector<Out>;
   static constexpr Tag<Out> kTag{};
@@ -37,7 +38,8 @@ struct Folder {
     } else {
       wide = hn::PromoteTo(kTag, x);
     }
-    if constexpr (kSquares) return (wide - center) * (wide - center);
+    if constexpr (kPower > 0) wide = wide - center;
+    if constexpr (kPower == 2) wide = wide * wide;
     return wide;
   }
 
@@ -48,7 +50,7 @@ struct Folder {
 
   static HWY_INLINE V centers(const FoldTile& tile, int64_t line, int64_t count) {
     const Out* center = static_cast<const Out*>(tile.center);
-    if (!kSquares || !center) return hn::Zero(kTag);
+    if (kPower == 0 || !center) return hn::Zero(kTag);
     if (count == 1 || tile.center_step == 0) return hn::Set(kTag, center[line * tile.center_step]);
     return load_first(kTag, center + line, count);
   }
@@ -210,9 +212,11 @@ FoldLoops vector_loops(Fold fold, DType dtype) {
       if (is_double) return Folder<double, double, Add>::loops(Fold::Sum);
       if (fold == Fold::WideSum) return Folder<float, double, Add>::loops(Fold::Sum);
       return Folder<float, float, Add>::loops(Fold::Sum);
+    case Fold::Deviations:
+      return Folder<double, double, Add, 1>::loops(Fold::Sum);
     case Fold::Squares:
-      if (is_double) return Folder<double, double, Add, true>::loops(Fold::Sum);
-      return Folder<float, double, Add, true>::loops(Fold::Sum);
+      if (is_double) return Folder<double, double, Add, 2>::loops(Fold::Sum);
+      return Folder<float, double, Add, 2>::loops(Fold::Sum);
     case Fold::Product:
       if (is_double) return Folder<double, double, Multiply>::loops(fold);
       return Folder<float, float, Multiply>::loops(fold);

@@ -11,7 +11,8 @@ enum class Fold : uint8_t {
   Sum,
   // A sum that is kept in float64.
   WideSum,
-  // The sum of (x - center)^2, in float64. The center is a float64, and zero if there is none.
+  // The sums of x - center and of its square, all in float64. No center stands for zero.
+  Deviations,
   Squares,
   Product,
   // NaN if any element is.

@@ -257,6 +257,15 @@ Tensor Reduction::restore(const Tensor& result) const {
 
 Tensor Reduction::spread(const Tensor& result) const { return expand(restore(result), sizes_); }
 
+Tensor Reduction::share(const Tensor& grad, const Tensor& self, const Tensor& result) const {
+  const Tensor value = restore(result);
+  Tensor chosen = self == value;
+  if (!value.has_data() || !item(sum(value != value)).equals(0)) {
+    chosen = where(value != value, self != self, chosen);
+  }
+  return where(chosen, restore(grad) / sum_to(chosen, value.sizes()), 0);
+}
+
 Dims Reduction::kept_then_reduced() const {
   Dims order = all_dims(sizes_.size());
   std::stable_partition(order.begin(), order.end(), [&](int64_t d) { return !reduced_[d]; });

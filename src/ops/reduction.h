@@ -29,6 +29,8 @@ class Reduction {
   Tensor restore(const Tensor& result) const;
   // The same, expanded to the input's sizes.
   Tensor spread(const Tensor& result) const;
+  // Divides a result's gradient evenly among the elements that equal the result.
+  Tensor share(const Tensor& grad, const Tensor& self, const Tensor& result) const;
   // The input with the reduced dimensions merged into a last one, and the way back.
   Tensor gather_last(const Tensor& self) const;
   Tensor scatter_last(const Tensor& merged) const;

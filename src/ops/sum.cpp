@@ -1,4 +1,4 @@
-// Sums and means.
+// Sums and means, also those that skip NaN.
 #include "ops/reduction.h"
 #include "ops/walk.h"
 
@@ -39,6 +39,25 @@ Tensor mean_gradient(const Tensor& grad, Ints sizes, OptionalInts dim, bool keep
   return reduction.spread(grad / reduction.count());
 }
 
+Tensor sum_of_numbers(const Tensor& self, OptionalInts dim, bool keepdim,
+                      std::optional<DType> dtype) {
+  check(!is_complex(self.dtype()), "does not support {} input", self.dtype());
+  return sum(is_floating(self.dtype()) ? where(self == self, self, 0) : self, dim, keepdim, dtype);
+}
+
+Tensor mean_of_numbers(const Tensor& self, OptionalInts dim, bool keepdim,
+                       std::optional<DType> dtype) {
+  check(is_inexact(self.dtype()) && is_inexact(dtype.value_or(self.dtype())),
+        "expected a floating point or complex dtype, but got {} input and dtype={}", self.dtype(),
+        dtype.value_or(self.dtype()));
+  return nansum(self, dim, keepdim, dtype) / sum(self == self, dim, keepdim);
+}
+
+Tensor diagonal_sum(const Tensor& self) {
+  check(self.dim() == 2, "expected a matrix, but got shape {}", self.sizes());
+  return sum(diagonal(self));
+}
+
 }  // namespace
 
 const Op sum_op = primitive("sum(Tensor self, *, ScalarType? dtype=None) -> Tensor",
@@ -69,5 +88,17 @@ const Op mean_dim_op =
         "Tensor",
         mean_over)
         .gradient("self", "grad, self.sizes, dim, keepdim", mean_gradient);
+
+const Op nansum_op = composite(
+    "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
+    "Tensor",
+    sum_of_numbers);
+const Op nanmean_op = composite(
+                          "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, "
+                          "ScalarType? dtype=None) -> Tensor",
+                          mean_of_numbers)
+                          .computes_in_float32();
+
+const Op trace_op = composite("trace(Tensor self) -> Tensor", diagonal_sum);
 
 }  // namespace rushlight
