@@ -59,6 +59,10 @@ void install_layer(Layer layer, LayerHandler handler) {
 }
 
 Result run_kernel(const OpDef& op, const Function& kernel, Args args) {
+  for_each_tensor(args, op.written_arguments, [](const Tensor& tensor) {
+    check(!tensor.impl()->is_inference || thread_layers.inference_mode,
+          "an inference tensor cannot be changed in place outside inference mode: clone() it");
+  });
   Result result = kernel(args);
   if (result.declined) return result;
   if (op.written_arguments != 0) {

@@ -29,6 +29,8 @@ constexpr LayerSet bit(Layer layer) { return 1U << static_cast<int>(layer); }
 struct ThreadLayers {
   LayerSet included = 0;
   LayerSet excluded = 0;
+  // Tensors made meanwhile can never take part in autograd.
+  bool inference_mode = false;
 };
 inline constinit thread_local ThreadLayers thread_layers;
 

@@ -53,6 +53,7 @@ TensorImpl::TensorImpl(Ref<Storage> storage, DType dtype, Device device)
     : layers(device.type == DeviceType::Meta ? bit(Layer::Meta) : 0),
       dtype(dtype),
       device(device),
+      is_inference(thread_layers.inference_mode),
       storage(std::move(storage)) {}
 
 void TensorImpl::set_geometry(Ints new_sizes, Ints new_strides, int64_t new_offset) {
@@ -194,6 +195,7 @@ Tensor restrided(const Tensor& source, Ints sizes, Ints strides, int64_t offset)
 Tensor number(const Scalar& value) {
   Tensor tensor = allocate({}, {value.exact_dtype(), DeviceType::CPU});
   tensor.impl()->is_number = true;
+  tensor.impl()->is_inference = false;
   value.store(tensor.bytes(), tensor.dtype());
   return tensor;
 }

@@ -1,0 +1,85 @@
+"""The two ways to run a backward pass."""
+
+from __future__ import annotations
+
+from rushlight._C import Tensor, _autograd
+from rushlight._C import _VariableFunctions as ops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    Tensors = Tensor | Iterable[Tensor]
+    Gradients = Tensor | Iterable[Tensor | None] | None
+
+
+def _as_tuple(tensors: Any) -> tuple[Any, ...]:
+    if tensors is None:
+        return ()
+    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+
+
+def backward(
+    tensors: Tensors,
+    grad_tensors: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    inputs: Tensors | None = None,
+) -> None:
+    """Adds the gradients of `tensors` to the `.grad` of each leaf, or only of `inputs`."""
+    targets = _as_tuple(inputs)
+    if inputs is not None and not targets:
+        raise RuntimeError("backward: inputs cannot be empty")
+    retains = bool(create_graph if retain_graph is None else retain_graph)
+    _autograd._backward(
+        _as_tuple(tensors), _as_tuple(grad_tensors), targets, retains, bool(create_graph)
+    )
+
+
+def grad(
+    outputs: Tensors,
+    inputs: Tensors,
+    grad_outputs: Gradients = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: bool | None = None,
+    is_grads_batched: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Any, ...]:
+    """Returns the gradients of `outputs` for `inputs`, and leaves every `.grad` alone."""
+    if materialize_grads and allow_unused is False:
+        raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
+    if is_grads_batched:
+        raise NotImplementedError("grad(is_grads_batched=True): call grad for each row instead")
+    targets = _as_tuple(inputs)
+    retains = bool(create_graph if retain_graph is None else retain_graph)
+    grads = _autograd._grad(
+        _as_tuple(outputs), _as_tuple(grad_outputs), targets, retains, bool(create_graph)
+    )
+    if materialize_grads:
+        return tuple(
+            ops.zeros_like(target, requires_grad=create_graph) if found is None else found
+            for target, found in zip(targets, grads, strict=True)
+        )
+    for index, found in enumerate(grads):
+        if found is None and not allow_unused:
+            raise RuntimeError(
+                f"the differentiated tensor at index {index} appears to not have been used in the "
+                "graph: pass allow_unused=True if that is expected"
+            )
+    return grads
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, Tensor)
+
+
+class Variable(metaclass=_AnyTensor):
+    """The old name for a tensor that takes part in autograd."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        return data.detach().requires_grad_(requires_grad)

@@ -1,0 +1,3 @@
+"""The operators whose names start with `fft_`."""
+
+from rushlight._C._fft import *  # noqa: F403

@@ -1,0 +1,14 @@
+"""The functions of the top level whose Python signature differs from their operator's.
+
+Each module here lists its functions in `__all__`, and those that are methods too in `METHODS`.
+"""
+
+# ruff: noqa: F403, I001
+import sys
+
+from rushlight._tensor import add_methods
+from rushlight.functional.constructors import *
+
+_AREAS = [module for name, module in sys.modules.items() if name.startswith(f"{__name__}.")]
+__all__ = [name for area in _AREAS for name in area.__all__]
+add_methods({name: vars(area)[name] for area in _AREAS for name in vars(area).get("METHODS", ())})

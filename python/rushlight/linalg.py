@@ -1,0 +1,3 @@
+"""The operators whose names start with `linalg_`."""
+
+from rushlight._C._linalg import *  # noqa: F403

@@ -1,0 +1,15 @@
+// The history of views whose base, or which themselves, are changed in place.
+#pragma once
+
+#include "autograd/node.h"
+
+namespace rushlight::autograd {
+
+// The edge of the same view, taken afresh from its base.
+Edge replayed_view_edge(const Tensor& view);
+
+// The base's new node, once `change` has altered the view. Its edge number `own_edge` leads to
+// the view's old self.
+Ref<Node> changed_through_view(const Tensor& view, Ref<Node> change, int64_t own_edge);
+
+}  // namespace rushlight::autograd

@@ -1,0 +1,226 @@
+#include "bindings/constants.h"
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+
+#include <array>
+#include <vector>
+
+#include "core/shape.h"
+
+namespace rushlight::python {
+namespace {
+
+using namespace nb::literals;
+
+template <class T>
+struct Boxed {
+  T value;
+};
+
+template <class T>
+PyTypeObject* class_of = nullptr;
+// One object for each value of an enum, so that `is` compares them.
+template <class Enum>
+std::vector<nb::handle> instances_of;
+PyTypeObject* size_class = nullptr;
+
+template <class T>
+std::optional<T> unboxed(nb::handle object) {
+  if (Py_TYPE(object.ptr()) != class_of<T>) return std::nullopt;
+  return nb::inst_ptr<Boxed<T>>(object)->value;
+}
+
+template <class T>
+nb::class_<Boxed<T>> bind_class(nb::module_& module, const char* name) {
+  nb::class_<Boxed<T>> type(module, name, nb::is_final());
+  type.attr("__module__") = "rushlight";
+  class_of<T> = reinterpret_cast<PyTypeObject*>(type.ptr());
+  return type;
+}
+
+template <class Enum>
+nb::class_<Boxed<Enum>> bind_enum(nb::module_& module, const char* name, int count) {
+  auto type = bind_class<Enum>(module, name);
+  type.def("__repr__", [](const Boxed<Enum>& self) { return to_text(self.value); });
+  type.def("__reduce__", [](const Boxed<Enum>& self) { return name_of(self.value); });
+  for (int i = 0; i < count; ++i) {
+    const auto value = static_cast<Enum>(i);
+    instances_of<Enum>.push_back(nb::cast(Boxed<Enum>{value}).release());
+    module.attr(std::string(name_of(value)).c_str()) = instances_of<Enum>.back();
+  }
+  return type;
+}
+
+void bind_dtype(nb::module_& module) {
+  using Self = const Boxed<DType>&;
+  bind_enum<DType>(module, "dtype", kDTypeCount)
+      .def_prop_ro("is_floating_point", [](Self self) { return is_floating(self.value); })
+      .def_prop_ro("is_complex", [](Self self) { return is_complex(self.value); })
+      .def_prop_ro("is_signed", [](Self self) { return self.value > DType::UInt8; })
+      .def_prop_ro("itemsize", [](Self self) { return size_of(self.value); })
+      .def("to_real", [](Self self) { return to_python(real_dtype(self.value)); })
+      .def("to_complex", [](Self self) { return to_python(complex_dtype(self.value)); });
+}
+
+void bind_device(nb::module_& module) {
+  using Self = const Boxed<Device>&;
+  const auto construct = [](Boxed<Device>* self, nb::handle type, std::optional<int64_t> index) {
+    const std::optional<Device> named = constant_from<Device>(type);
+    check<ErrorKind::Type>(named.has_value(), "a device cannot be made from a {}",
+                           type_name_of(type));
+    check(!index || named->index < 0, "the device {} has an index already", *named);
+    new (self) Boxed<Device>{index ? Device::parse(format_text("{}:{}", *named, *index)) : *named};
+  };
+  bind_class<Device>(module, "device")
+      .def("__init__", construct, "type"_a, "index"_a = nb::none())
+      .def_prop_ro("type", [](Self self) { return name_of(self.value.type); })
+      .def_prop_ro("index",
+                   [](Self self) {
+                     return self.value.index < 0 ? std::nullopt
+                                                 : std::optional<int>(self.value.index);
+                   })
+      .def(
+          "__eq__", [](Self self, Self other) { return self.value == other.value; },
+          nb::is_operator())
+      .def(
+          "__hash__",
+          [](Self self) { return static_cast<int>(self.value.type) << 8 | (self.value.index + 1); })
+      .def("__str__", [](Self self) { return to_text(self.value); })
+      .def("__repr__",
+           [](Self self) {
+             return format_text(
+                 self.value.index < 0 ? "device(type='{}')" : "device(type='{}', index={})",
+                 name_of(self.value.type), self.value.index);
+           })
+      .def("__reduce__", [](nb::handle self) {
+        return nb::make_tuple(self.type(), nb::make_tuple(nb::str(self)));
+      });
+}
+
+PyObject* size_new(PyTypeObject* /*type*/, PyObject* args, PyObject* /*keywords*/) {
+  return guarded([&] {
+    Dims sizes;
+    for (const nb::handle item :
+         owned(PyObject_Call(nb::handle(&PyTuple_Type).ptr(), args, nullptr))) {
+      const Py_ssize_t size = PyNumber_AsSsize_t(item.ptr(), PyExc_OverflowError);
+      if (size == -1 && PyErr_Occurred()) nb::raise_python_error();
+      sizes.push_back(size);
+    }
+    return to_size(sizes).release().ptr();
+  });
+}
+
+// Slices, sums and multiples of a Size are Sizes.
+PyObject* as_size(PyObject* result) {
+  if (!result || !PyTuple_CheckExact(result)) return result;
+  return PyObject_CallOneArg(nb::handle(size_class).ptr(), nb::steal(result).ptr());
+}
+
+PyObject* size_item(PyObject* self, PyObject* key) {
+  return as_size(PyTuple_Type.tp_as_mapping->mp_subscript(self, key));
+}
+
+PyObject* size_add(PyObject* left, PyObject* right) {
+  if (!PyTuple_Check(left) || !PyTuple_Check(right)) Py_RETURN_NOTIMPLEMENTED;
+  return as_size(PyTuple_Type.tp_as_sequence->sq_concat(left, right));
+}
+
+PyObject* size_repeat(PyObject* self, Py_ssize_t count) {
+  return as_size(PyTuple_Type.tp_as_sequence->sq_repeat(self, count));
+}
+
+void bind_size(nb::module_& module) {
+  std::array<PyType_Slot, 5> slots{{{Py_tp_new, reinterpret_cast<void*>(size_new)},
+                                    {Py_mp_subscript, reinterpret_cast<void*>(size_item)},
+                                    {Py_nb_add, reinterpret_cast<void*>(size_add)},
+                                    {Py_sq_repeat, reinterpret_cast<void*>(size_repeat)},
+                                    {}}};
+  PyType_Spec spec{"rushlight.Size", 0, 0, Py_TPFLAGS_DEFAULT, slots.data()};
+  const nb::handle type =
+      owned(PyType_FromSpecWithBases(&spec, nb::handle(&PyTuple_Type).ptr())).release();
+  size_class = reinterpret_cast<PyTypeObject*>(type.ptr());
+  module.attr("Size") = type;
+  const auto method = [&](const char* name, auto body) {
+    nb::cpp_function_def(body, nb::scope(type), nb::name(name), nb::is_method());
+  };
+  method("numel", [](nb::handle self) {
+    int64_t count = 1;
+    for (const nb::handle size : self) count = checked_mul(count, nb::cast<int64_t>(size));
+    return count;
+  });
+  method("__repr__",
+         [](nb::handle self) { return nb::str("torch.Size({})").format(nb::list(self)); });
+  method("__reduce__", [](nb::handle self) {
+    return nb::make_tuple(self.type(),
+                          nb::make_tuple(owned(PySequence_Tuple(nb::list(self).ptr()))));
+  });
+}
+
+nb::object filled(nb::object tuple, Ints values) {
+  for (int64_t i = 0; i < values.size(); ++i) {
+    PyTuple_SET_ITEM(tuple.ptr(), i, owned(PyLong_FromLongLong(values[i])).release().ptr());
+  }
+  return tuple;
+}
+
+template <class Enum>
+nb::object instance_of(Enum value) {
+  return nb::borrow(instances_of<Enum>[static_cast<int>(value)]);
+}
+
+}  // namespace
+
+nb::object to_python(DType dtype) { return instance_of(dtype); }
+nb::object to_python(Layout layout) { return instance_of(layout); }
+nb::object to_python(MemoryFormat format) { return instance_of(format); }
+
+nb::object to_python(Device device) {
+  static const nb::handle kCpu = nb::cast(Boxed<Device>{}).release();
+  return device == Device() ? nb::borrow(kCpu) : nb::cast(Boxed<Device>{device});
+}
+
+nb::object to_size(Ints sizes) {
+  return filled(owned(size_class->tp_alloc(size_class, sizes.size())), sizes);
+}
+
+nb::object to_tuple(Ints values) { return filled(owned(PyTuple_New(values.size())), values); }
+
+template <>
+std::optional<DType> constant_from(nb::handle object) {
+  if (object.is(&PyFloat_Type)) return DType::Float64;
+  if (object.is(&PyLong_Type)) return DType::Int64;
+  if (object.is(&PyBool_Type)) return DType::Bool;
+  if (object.is(&PyComplex_Type)) return DType::Complex128;
+  return unboxed<DType>(object);
+}
+
+template <>
+std::optional<Layout> constant_from(nb::handle object) {
+  return unboxed<Layout>(object);
+}
+
+template <>
+std::optional<MemoryFormat> constant_from(nb::handle object) {
+  return unboxed<MemoryFormat>(object);
+}
+
+template <>
+std::optional<Device> constant_from(nb::handle object) {
+  if (PyUnicode_Check(object.ptr())) return Device::parse(text_of(object));
+  if (PyLong_CheckExact(object.ptr())) {
+    return Device::parse(format_text("cuda:{}", text_of(nb::str(object))));
+  }
+  return unboxed<Device>(object);
+}
+
+void bind_constants(nb::module_& module) {
+  bind_dtype(module);
+  bind_enum<Layout>(module, "layout", kLayoutCount);
+  bind_enum<MemoryFormat>(module, "memory_format", kMemoryFormatCount);
+  bind_device(module);
+  bind_size(module);
+}
+
+}  // namespace rushlight::python

@@ -1,0 +1,46 @@
+// The extension module, rushlight._C.
+#include "bindings/constants.h"
+#include "bindings/operators.h"
+#include "bindings/slots.h"
+
+namespace rushlight::python {
+
+void bind_autograd(nb::module_& module);
+void bind_buffers(nb::module_& module);
+void bind_custom_function(nb::module_& module);
+void bind_dlpack(nb::module_& module);
+void bind_methods(nb::module_& module);
+void bind_settings(nb::module_& module);
+void bind_storage(nb::module_& module);
+
+namespace {
+
+void bind_tensor(nb::module_& module) {
+  Slots slots;
+  add_number_slots(slots);
+  add_indexing_slots(slots);
+  add_buffer_slots(slots);
+  add_property_slots(slots);
+  create_tensor_class(module, slots);
+}
+
+}  // namespace
+
+NB_MODULE(_C, module) {
+  // Constants and classes are meant to live until the process ends.
+  nb::set_leak_warnings(false);
+  bind_errors(module);
+  bind_constants(module);
+  bind_settings(module);
+  bind_overrides(module);
+  bind_tensor(module);
+  bind_operators(module);
+  bind_storage(module);
+  bind_methods(module);
+  bind_buffers(module);
+  bind_dlpack(module);
+  bind_autograd(module);
+  bind_custom_function(module);
+}
+
+}  // namespace rushlight::python
