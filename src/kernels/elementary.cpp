@@ -85,6 +85,10 @@ RUSHLIGHT_LOOP(logaddexp, Floats a, Floats b) {
   const Floats gap = hn::IfThenZeroElse(hn::Eq(a, b), abs(a - b));
   return maximum(a, b) + log1p(exp(hn::Neg(gap)));
 }
+RUSHLIGHT_LOOP(logaddexp2, Floats a, Floats b) {
+  const Floats gap = hn::IfThenZeroElse(hn::Eq(a, b), abs(a - b));
+  return hn::MulAdd(log1p(exp(gap * splat(-0.693147181F))), splat(1.44269504F), maximum(a, b));
+}
 RUSHLIGHT_LOOP(xlogy, Floats x, Floats y) {
   return hn::IfThenZeroElse(hn::AndNot(is_nan(y), hn::Eq(x, zeros())), x * log(y));
 }

@@ -32,6 +32,11 @@ RUSHLIGHT_PREDICATE(isnan, Floats x) { return is_nan(x); }
 RUSHLIGHT_PREDICATE(isinf, Floats x) { return hn::Eq(simd::abs(x), splat(kInfinity)); }
 RUSHLIGHT_PREDICATE(isfinite, Floats x) { return hn::Lt(simd::abs(x), splat(kInfinity)); }
 RUSHLIGHT_PREDICATE(signbit, Floats x) { return hn::Lt(simd::copysign(splat(1), x), zeros()); }
+RUSHLIGHT_PREDICATE(isclose, Floats a, Floats b, Floats rtol, Floats atol, Floats equal_nan) {
+  const Mask near = hn::And(isfinite(a - b), hn::Le(simd::abs(a - b), atol + rtol * simd::abs(b)));
+  const Mask both_nan = hn::And(hn::And(is_nan(a), is_nan(b)), hn::Gt(equal_nan, zeros()));
+  return hn::Or(hn::Or(hn::Eq(a, b), near), both_nan);
+}
 
 RUSHLIGHT_LOOP(abs, Floats x) { return simd::abs(x); }
 RUSHLIGHT_LOOP(copysign, Floats x, Floats sign) { return simd::copysign(x, sign); }
@@ -41,6 +46,10 @@ RUSHLIGHT_LOOP(sign, Floats x) {
 RUSHLIGHT_LOOP(reciprocal, Floats x) { return splat(1) / x; }
 RUSHLIGHT_LOOP(sqrt, Floats x) { return hn::Sqrt(x); }
 RUSHLIGHT_LOOP(rsqrt, Floats x) { return splat(1) / hn::Sqrt(x); }
+RUSHLIGHT_LOOP(square, Floats x) { return x * x; }
+RUSHLIGHT_LOOP(cube, Floats x) { return x * x * x; }
+RUSHLIGHT_LOOP(fourth_power, Floats x) { return square(square(x)); }
+RUSHLIGHT_LOOP(inverse_square, Floats x) { return reciprocal(square(x)); }
 
 // Highway's portable rounding loses the sign of zero, and its Round errs just below one half.
 RUSHLIGHT_LOOP(floor, Floats x) { return hn::Or(hn::Floor(x), sign_bit(x)); }

@@ -18,7 +18,9 @@ PointwiseLoop where;        // condition, a, b
 PointwiseLoop masked_fill;  // self, mask, value
 PredicateLoop eq, ne, lt, le, gt, ge;
 PredicateLoop isnan, isinf, isfinite, signbit;
+PredicateLoop isclose;  // a, b, rtol, atol, equal_nan
 PointwiseLoop abs, sign, copysign, reciprocal, sqrt, rsqrt;
+PointwiseLoop square, cube, fourth_power, inverse_square;
 PointwiseLoop floor, ceil, trunc, round, frac;
 PointwiseLoop fmod, remainder, floor_divide, trunc_divide;
 PointwiseLoop maximum, minimum, fmax, fmin;
@@ -27,7 +29,7 @@ PointwiseLoop nan_to_num;        // x, nan, posinf, neginf
 PointwiseLoop lerp;              // start, end, weight
 PointwiseLoop addcmul, addcdiv;  // self, a, b, value
 
-PointwiseLoop exp, exp2, expm1, log, log2, log10, log1p, logaddexp, xlogy, pow, hypot;
+PointwiseLoop exp, exp2, expm1, log, log2, log10, log1p, logaddexp, logaddexp2, xlogy, pow, hypot;
 PointwiseLoop sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, asinh, acosh, atanh;
 PointwiseLoop erf, erfc, erfinv;
 

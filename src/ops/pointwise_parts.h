@@ -1,0 +1,53 @@
+// Checks, gradients and element functions that several files of pointwise operators share.
+#pragma once
+
+#include <cmath>
+#include <complex>
+
+#include "ops/pointwise.h"
+
+namespace rushlight {
+
+// Without this, bool would borrow the int64 loop.
+inline void refuse_bool(DType common, Args /*args*/) {
+  if (common == DType::Bool) fail_unsupported(common);
+}
+
+// For the operators where PyTorch raises RuntimeError rather than NotImplementedError.
+inline void refuse_complex(DType common, Args /*args*/) {
+  check(!is_complex(common), "expected real numbers, but got {}", common);
+}
+
+inline void check_same_dtype(const Tensor& a, const Tensor& b) {
+  check(a.dtype() == b.dtype(), "expected tensors of one dtype, but got {} and {}", a.dtype(),
+        b.dtype());
+}
+
+inline Tensor same_gradient(const Tensor& grad) { return grad; }
+
+// The gradient of a step function: zeros, where an undefined tensor would give None.
+inline Tensor zero_gradient(const Tensor& grad) { return zeros_like(grad); }
+
+namespace element {
+
+// NaN if either is.
+template <class T>
+T larger(T a, T b) {
+  return a < b || b != b ? b : a;
+}
+
+template <class T>
+T smaller(T a, T b) {
+  return b < a || b != b ? b : a;
+}
+
+template <class T>
+T sigmoid(T x) {
+  return 1.0 / (1.0 + std::exp(-x));
+}
+
+// log(1 + exp(x))
+inline double softplus(double x) { return larger(x, 0.0) + std::log1p(std::exp(-std::abs(x))); }
+
+}  // namespace element
+}  // namespace rushlight
