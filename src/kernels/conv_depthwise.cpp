@@ -8,9 +8,6 @@
 namespace rushlight::kernels {
 namespace {
 
-// Keeps the rounding error of a long sum down, and its terms in the cache.
-constexpr int64_t kTermsPerSlice = 256;
-
 // The groups, cut into blocks of one tile's width, and the tables that gather a block's windows.
 // Each input channel of the groups has a patch of its own.
 template <class T>
@@ -21,12 +18,8 @@ struct Blocks {
         count(ceil_div(shape.groups, width)),
         patch(shape, width),
         pixels(shape.count(&Axis::output)),
-        windows(patch.window_offsets(1)) {
-    const std::vector<int64_t> taps = patch.tap_offsets();
-    for (int64_t c = 0; c < shape.in_channels; ++c) {
-      for (const int64_t tap : taps) terms.push_back(c * patch.values + tap);
-    }
-  }
+        windows(patch.window_offsets(1)),
+        terms(patch.tap_offsets(shape.in_channels)) {}
 
   int64_t depth() const { return static_cast<int64_t>(terms.size()); }
   int64_t size_of(int64_t block) const { return std::min(width, shape.groups - block * width); }
@@ -61,11 +54,6 @@ struct Blocks {
   std::vector<int64_t> terms;
 };
 
-template <class T>
-struct Zeros : Scratch<T> {
-  explicit Zeros(int64_t count) : Scratch<T>(count) { std::fill_n(this->data(), count, T(0)); }
-};
-
 // One thread's padded copy of a block of the input, and its rows of the output.
 template <class T>
 struct BlockSpace {
@@ -92,13 +80,6 @@ struct BlockSpace {
   Zeros<T> patches;
   Zeros<T> rows;
 };
-
-template <class T>
-void multiply_in_slices(const Product<T>& p) {
-  for (int64_t k = 0; k < p.depth; k += kTermsPerSlice) {
-    tiles<T>().multiply_by_lanes(p.slice(k, std::min(kTermsPerSlice, p.depth - k)));
-  }
-}
 
 }  // namespace
 
@@ -130,16 +111,16 @@ void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
         for (int64_t i = 0; bias && i < groups; ++i) {
           biases[i] = bias[(block * width + i) * shape.out_channels + out];
         }
-        multiply_in_slices<T>({blocks.pixels,
-                               width,
-                               blocks.depth(),
-                               patches,
-                               {&weights[out * blocks.depth() * width], width, 1},
-                               {space.rows.data(), width, 1},
-                               {biases.data(), 0, 1},
-                               1,
-                               1,
-                               {blocks.windows.data(), blocks.terms.data()}});
+        Staging<T>::multiply_by_lanes({blocks.pixels,
+                                       width,
+                                       blocks.depth(),
+                                       patches,
+                                       {&weights[out * blocks.depth() * width], width, 1},
+                                       {space.rows.data(), width, 1},
+                                       {biases.data(), 0, 1},
+                                       1,
+                                       1,
+                                       {blocks.windows.data(), blocks.terms.data()}});
         Staging<T>::copy(space.staged_output(), shape.sizes(&Axis::output), groups,
                          blocks.across(output, sample, block, shape.out_channels, out));
       }
@@ -166,16 +147,16 @@ void DepthwiseConv<T>::filter_gradient(const ConvShape& shape, Images<const T> i
                            shape.sizes(&Axis::output), blocks.size_of(block),
                            space.staged_output());
           const Matrix<T> sum{&sums[task * block_size + out * blocks.depth() * width], width, 1};
-          multiply_in_slices<T>({blocks.depth(),
-                                 width,
-                                 blocks.pixels,
-                                 patches,
-                                 {space.rows.data(), width, 1},
-                                 sum,
-                                 sum,
-                                 1,
-                                 1,
-                                 {blocks.terms.data(), blocks.windows.data()}});
+          Staging<T>::multiply_by_lanes({blocks.depth(),
+                                         width,
+                                         blocks.pixels,
+                                         patches,
+                                         {space.rows.data(), width, 1},
+                                         sum,
+                                         sum,
+                                         1,
+                                         1,
+                                         {blocks.terms.data(), blocks.windows.data()}});
         }
       }
     }

@@ -31,7 +31,7 @@ struct Chunks {
         depth(shape.in_channels * shape.count(&Axis::kernel)),
         windows(patch.window_offsets(samples)),
         terms(depth) {
-    const std::vector<int64_t> taps = patch.tap_offsets();
+    const std::vector<int64_t> taps = patch.tap_offsets(1);
     const auto tap_count = static_cast<int64_t>(taps.size());
     for (int64_t tap = 0; tap < tap_count; ++tap) {
       for (int64_t c = 0; c < shape.in_channels; ++c) {
@@ -64,9 +64,7 @@ class ChunkSpace {
         step_(flat_step(shape_.sizes(&Axis::output), output.step)),
         in_place_(step_ && (chunks.samples == 1 || output.sample == *step_ * chunks.pixels)),
         patches_(checked_mul(chunks.samples, chunks.patch.values)),
-        rows_(in_place_ ? 0 : chunks.samples * chunks.pixels * shape_.out_channels) {
-    std::fill_n(patches_.data(), chunks.samples * chunks.patch.values, T(0));
-  }
+        rows_(in_place_ ? 0 : chunks.samples * chunks.pixels * shape_.out_channels) {}
 
   Matrix<const T> stage_input(Images<const T> input, int64_t chunk, int64_t group) const {
     for (int64_t i = 0; i < chunks_.size_of(chunk); ++i) {
@@ -108,7 +106,7 @@ class ChunkSpace {
   const ConvShape& shape_;
   std::optional<int64_t> step_;
   bool in_place_;
-  Scratch<T> patches_;
+  Zeros<T> patches_;
   Scratch<T> rows_;
 };
 

@@ -1,12 +1,14 @@
 // The ways to compute a convolution, and the staging of images that they share.
 //
-// All of them copy what they read into zero-padded, channels-last scratch space, where SIMD lanes
-// run along the channels. That leaves the inner loops with no layouts and no edges to know about.
+// All of them copy what they read into zero-padded scratch space, laid out for their SIMD lanes.
+// That leaves the inner loops with no layouts and no edges to know about.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <vector>
 
+#include "core/allocator.h"
 #include "core/function_ref.h"
 #include "kernels/convolution.h"
 #include "kernels/tiles.h"
@@ -29,8 +31,8 @@ struct Patch {
 
   // The offset of each output pixel's window, for this many samples.
   std::vector<int64_t> window_offsets(int64_t samples) const;
-  // The offset of each tap in a window.
-  std::vector<int64_t> tap_offsets() const;
+  // The offset of each tap in a window, for this many patches in a row.
+  std::vector<int64_t> tap_offsets(int64_t patches) const;
 
   ConvShape shape;
   Triple sizes;
@@ -39,11 +41,18 @@ struct Patch {
 };
 
 template <class T>
+struct Zeros : Scratch<T> {
+  explicit Zeros(int64_t count) : Scratch<T>(count) { std::fill_n(this->data(), count, T(0)); }
+};
+
+template <class T>
 struct Staging {
   // Copies the pixels and channels of one sample.
   static void copy(Images<const T> from, Triple sizes, int64_t channels, Images<T> to);
   // Copies one sample into a patch, whose padding the caller has zeroed.
   static void fill_patch(Images<const T> input, int64_t channels, const Patch& patch, T* to);
+  // Tiles::multiply_by_lanes, for any depth.
+  static void multiply_by_lanes(const Product<T>& product);
   // Adds `count` partial sums of `size` values into the first.
   static void add_up(T* partials, int64_t count, int64_t size);
 };
@@ -72,6 +81,14 @@ struct DepthwiseConv {
                       const T* bias, Images<T> output);
   static void filter_gradient(const ConvShape& shape, Images<const T> input, Images<const T> output,
                               Filters<T> filters);
+};
+
+// With a pixel in each lane: for very few output channels.
+template <class T>
+struct RowConv {
+  static bool suits(const ConvShape& shape);
+  static void forward(const ConvShape& shape, Images<const T> input, Filters<const T> filters,
+                      const T* bias, Images<T> output);
 };
 
 // Winograd's minimal filtering, for 3x3 filters at stride 1: a quarter of the multiplications. It

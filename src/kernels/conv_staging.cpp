@@ -51,8 +51,8 @@ std::vector<int64_t> Patch::window_offsets(int64_t samples) const {
   return grid_offsets(*this, samples, &Axis::output, &Axis::stride);
 }
 
-std::vector<int64_t> Patch::tap_offsets() const {
-  return grid_offsets(*this, 1, &Axis::kernel, &Axis::dilation);
+std::vector<int64_t> Patch::tap_offsets(int64_t patches) const {
+  return grid_offsets(*this, patches, &Axis::kernel, &Axis::dilation);
 }
 
 template <class T>
@@ -95,6 +95,15 @@ void Staging<T>::fill_patch(Images<const T> input, int64_t channels, const Patch
   }
   copy(input.from(0, 0, source), sizes, channels,
        channels_last(to, patch.sizes, patch.pitch).from(0, 0, target));
+}
+
+template <class T>
+void Staging<T>::multiply_by_lanes(const Product<T>& product) {
+  // Keeps the rounding error of a long sum down, and its terms in the cache.
+  constexpr int64_t kSlice = 256;
+  for (int64_t k = 0; k < product.depth; k += kSlice) {
+    tiles<T>().multiply_by_lanes(product.slice(k, std::min(kSlice, product.depth - k)));
+  }
 }
 
 template <class T>

@@ -9,6 +9,7 @@
 #include "core/allocator.h"
 #include "core/threads.h"
 #include "kernels/conv_methods.h"
+#include "kernels/gemm.h"
 #include "kernels/winograd_transforms.h"
 
 namespace rushlight::kernels {
@@ -42,7 +43,7 @@ struct Points {
 
   int64_t stride() const { return rows * pitch + kStagger; }
   int64_t size() const { return kPoints * stride(); }
-  Matrix<float> at(int64_t point) const { return {data + point * stride(), pitch, 1}; }
+  Matrix<float> first() const { return {data, pitch, 1}; }
   Squares squares(int64_t row, int64_t channel) const {
     return {data + row * pitch + channel, kSpan * stride(), stride(), pitch};
   }
@@ -113,6 +114,14 @@ class Winograd {
                           width_);
   }
 
+  // A block of one panel's filters with a row for each output channel, if they lie like that.
+  Matrix<const float> taps_of(Images<const float> filters, int64_t panel, int64_t channel) const {
+    if (filters.sample != kTaps || filters.step[1] != 3 || filters.step[2] != 1) return {};
+    return {filters.from(channel, panel * width_).data, filters.channel, 1};
+  }
+
+  void multiply_points(Product<float> product, const Batch& points,
+                       Matrix<const float> next_taps) const;
   Squares read_run(Images<const float> images, const Run& run, int64_t span, int64_t channels,
                    float* strip) const;
   void spread_inputs(Images<const float> input, int64_t first, int64_t count, Points to) const;
@@ -135,6 +144,22 @@ class Winograd {
   int64_t panels_;
   int64_t pitch_;
 };
+
+// The filters that come next are fetched from memory meanwhile, a cache line of each at each point.
+void Winograd::multiply_points(Product<float> product, const Batch& points,
+                               Matrix<const float> next_taps) const {
+  constexpr int64_t kTapsPerPoint = kChannelBlock * kTaps / kPoints;
+  for (int64_t point = 0; point < points.count; ++point) {
+    for (int64_t i = 0; next_taps.data && i < width_; ++i) {
+      __builtin_prefetch(&next_taps(i, point * kTapsPerPoint), 0, 2);
+    }
+    loops_.multiply(product, 0);
+    product.a.data += points.a;
+    product.b.data += points.b;
+    product.c.data += points.c;
+    if (product.addend.data) product.addend.data += points.addend;
+  }
+}
 
 // Copies the input (a span of 6) or the output (a span of 4) under a run, with zeros beyond edges.
 Squares Winograd::read_run(Images<const float> images, const Run& run, int64_t span,
@@ -184,11 +209,18 @@ void Winograd::spread_filters(Images<const float> filters, int64_t panel, int64_
                               float* strip, Points to) const {
   const int64_t count = std::min(kChannelBlock, in_channels_ - first_channel);
   const int64_t channels = channels_of(panel, out_channels_);
+  const Matrix<const float> rows = taps_of(filters, panel, first_channel);
   filters = filters.from(first_channel, panel * width_);
   if (channels < width_) std::fill_n(strip, count * kTaps * width_, 0.0F);
   Squares taps{strip, 3 * width_, width_, kTaps * width_};
-  if (filters.sample == kTaps && filters.step[1] == 3 && filters.step[2] == 1) {
-    loops_.copy({filters.data, 1, filters.channel}, count * kTaps, channels, {strip, width_, 1});
+  if (rows.data) {
+    loops_.copy(rows.transposed(), count * kTaps, channels, {strip, width_, 1});
+  } else if (filters.step[1] == -3 && filters.step[2] == -1) {
+    // An input gradient reads each filter backwards.
+    for (int64_t c = 0; c < count; ++c) {
+      loops_.copy({filters.from(c, 0, {0, 2, 2}).data, 1, filters.channel}, kTaps, channels,
+                  {strip + c * taps.next + (kTaps - 1) * width_, -width_, 1});
+    }
   } else {
     for (int64_t tap = 0; tap < kTaps; ++tap) {
       loops_.copy({filters.from(0, 0, {0, tap / 3, tap % 3}).data, filters.sample, filters.channel},
@@ -220,10 +252,17 @@ bool Winograd::collect_filters(Points sums, int64_t panel, Images<float> filters
   const Scratch<float> strip = make_strip();
   const Squares taps{strip.data(), 3 * width_, width_, kTaps * width_};
   const int64_t channels = channels_of(panel, out_channels_);
-  for (int64_t c = 0; c < in_channels_; ++c) {
-    if (!transforms_.filter_gradient(sums.squares(c, 0), taps, 1, channels, nullptr)) return false;
-    Staging<float>::copy(channels_last(strip.data(), {1, 3, 3}, width_), {1, 3, 3}, channels,
-                         filters.from(c, panel * width_));
+  filters = filters.from(0, panel * width_);
+  for (int64_t c = 0; c < in_channels_; c += kChannelBlock) {
+    const int64_t count = std::min(kChannelBlock, in_channels_ - c);
+    if (!transforms_.filter_gradient(sums.squares(c, 0), taps, count, channels, nullptr)) {
+      return false;
+    }
+    // The block's input channels pass for one more axis of pixels.
+    const Triple sizes{count, 3, 3};
+    Images<float> target = filters.from(c, 0);
+    target.step[0] = target.sample;
+    Staging<float>::copy(channels_last(strip.data(), sizes, width_), sizes, channels, target);
   }
   return true;
 }
@@ -265,13 +304,16 @@ bool Winograd::forward(Images<const float> input, Images<const float> filters, c
           for (int64_t c = 0; c < in_channels_; c += kChannelBlock) {
             const Points weights = keeps ? kept[panel * slices + c / kChannelBlock] : fresh[0];
             if (!keeps) spread_filters(filters, panel, c, strip.data(), weights);
-            for (int64_t point = 0; point < kPoints; ++point) {
-              const Matrix<float> sum = sums[0].at(point);
-              loops_.multiply({count, cols, std::min(kChannelBlock, in_channels_ - c),
-                               inputs[0].at(point).from(0, c), weights.at(point), sum,
-                               c == 0 ? Matrix<float>{} : sum},
-                              0);
-            }
+            const Matrix<float> sum = sums[0].first();
+            const int64_t next = c + kChannelBlock;
+            multiply_points(
+                {count, cols, std::min(kChannelBlock, in_channels_ - c),
+                 inputs[0].first().from(0, c), weights.first(), sum,
+                 c == 0 ? Matrix<float>{} : sum},
+                {kPoints, inputs[0].stride(), weights.stride(), sums[0].stride(), sums[0].stride()},
+                keeps                 ? Matrix<const float>{}
+                : next < in_channels_ ? taps_of(filters, panel, next)
+                                      : taps_of(filters, panel + 1, 0));
           }
           if (!collect_outputs(sums[0], first, count, panel, biases.data(), strip.data(), output)) {
             finite = false;
@@ -309,12 +351,11 @@ bool Winograd::filter_gradient(Images<const float> input, Images<const float> ou
               transforms_.output_gradient(pixels, outputs[0].squares(run.index, 0), run.count,
                                           channels);
             });
-            for (int64_t point = 0; point < kPoints; ++point) {
-              const Matrix<float> sum = sums[part * panels_ + panel].at(point);
-              loops_.multiply({in_channels_, round_up(channels, loops_.lanes), count,
-                               inputs[0].at(point).transposed(), outputs[0].at(point), sum, sum},
-                              0);
-            }
+            const Points sum = sums[part * panels_ + panel];
+            multiply_points(
+                {in_channels_, round_up(channels, loops_.lanes), count,
+                 inputs[0].first().transposed(), outputs[0].first(), sum.first(), sum.first()},
+                {kPoints, inputs[0].stride(), outputs[0].stride(), sum.stride(), sum.stride()}, {});
           }
         });
       }

@@ -83,6 +83,7 @@ void convolve(const ConvShape& given, Images<const T> input, Filters<const T> fi
   if (DepthwiseConv<T>::suits(shape)) {
     return DepthwiseConv<T>::forward(shape, input, filters, bias, output);
   }
+  if (RowConv<T>::suits(shape)) return RowConv<T>::forward(shape, input, filters, bias, output);
   if constexpr (std::is_same_v<T, float>) {
     if (WinogradConv::forward(shape, input, filters, bias, output)) return;
   }

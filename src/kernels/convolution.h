@@ -76,6 +76,12 @@ template <class T>
 void convolve_input_gradient(const ConvShape& shape, Images<const T> output,
                              Filters<const T> filters, const T* bias, Images<T> input);
 
+void convolve(const ConvShape& shape, Images<const int64_t> input, Filters<const int64_t> filters,
+              const int64_t* bias, Images<int64_t> output);
+void convolve_input_gradient(const ConvShape& shape, Images<const int64_t> output,
+                             Filters<const int64_t> filters, const int64_t* bias,
+                             Images<int64_t> input);
+
 template <class T>
 void convolve_filter_gradient(const ConvShape& shape, Images<const T> input, Images<const T> output,
                               Filters<T> filters);

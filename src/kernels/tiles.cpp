@@ -124,6 +124,11 @@ HWY_NOINLINE void multiply_tile(const Product<T>& p, const Band<T>& band, const 
   T* const c = p.c.data + band.first * p.c.row_stride + col;
   Sums<T, kRows, kVectors> sums;
   sums.clear();
+  RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
+    RUSHLIGHT_UNROLLED for (int64_t j = 0; j < kVectors * kLanes<T>; j += kLine<T>) {
+      __builtin_prefetch(c + i * p.c.row_stride + j, 1);
+    }
+  }
   if (const int64_t* offset = band.depth_offsets) {
     for (const int64_t* end = offset + p.depth; offset != end; ++offset, b += b_step) {
       sums.add_term(a, *offset, b);

@@ -81,7 +81,7 @@ struct Tiles {
   void (*multiply_by_dots)(const Product<T>& product);
   // Writes panels of `depth` rows of `width` values, the last one padded with zeros.
   void (*pack)(Matrix<const T> b, int64_t depth, int64_t cols, T* panels);
-  void (*copy)(Matrix<const T> from, int64_t rows, int64_t cols, Matrix<T> to);
+  void (*copy)(const Matrix<const T>& from, int64_t rows, int64_t cols, const Matrix<T>& to);
 };
 
 // The active target's loops, for float and double.

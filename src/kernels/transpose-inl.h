@@ -56,35 +56,54 @@ HWY_INLINE void transpose_strip(D d, const T* from, int64_t from_stride, T* to, 
   }
 }
 
-// to[j][i] = from[i][j], or false if the matrix is too small for vectors. The last strip of each
-// direction steps back to overlap the one before it.
+// As many rows as d has lanes. The last strip steps back to overlap the one before it.
 template <class D, class T>
-bool transpose_with(D d, const T* from, int64_t from_stride, int64_t rows, int64_t cols, T* to,
-                    int64_t to_stride) {
-  constexpr int64_t kLanes = hn::MaxLanes(D());
+HWY_NOINLINE void transpose_band(const T* from, int64_t from_stride, int64_t cols, T* to,
+                                 int64_t to_stride) {
   constexpr int64_t kSide = 16 / sizeof(T);
+  for (; cols >= kSide; cols -= kSide, from += kSide, to += kSide * to_stride) {
+    transpose_strip(D(), from, from_stride, to, to_stride);
+  }
+  if (cols == 0) return;
+  transpose_strip(D(), from + cols - kSide, from_stride, to + (cols - kSide) * to_stride,
+                  to_stride);
+}
+
+template <class T>
+HWY_NOINLINE void prefetch_rows(const T* from, int64_t stride, int64_t rows, int64_t cols) {
+  for (; rows > 0; --rows, from += stride) {
+    for (int64_t j = 0; j < cols; j += 64 / sizeof(T)) __builtin_prefetch(from + j);
+  }
+}
+
+// to[j][i] = from[i][j], for at least 128 bits each way. Pieces that are a cache line high and a
+// few wide use up every line they touch, whatever the strides.
+template <class D, class T>
+HWY_NOINLINE void transpose_with(const T* from, int64_t from_stride, int64_t rows, int64_t cols,
+                                 T* to, int64_t to_stride) {
+  constexpr int64_t kLanes = hn::MaxLanes(D());
   constexpr int64_t kLine = 64 / sizeof(T);
-  if (rows < kLanes || cols < kSide) {
-    if constexpr (kLanes == kSide) {
-      return false;
-    } else {
-      return transpose_with(hn::Half<D>(), from, from_stride, rows, cols, to, to_stride);
+  if constexpr (kLanes * sizeof(T) > 16) {
+    if (rows < kLanes) {
+      return transpose_with<hn::Half<D>>(from, from_stride, rows, cols, to, to_stride);
     }
   }
-  // Squares of one cache line a side use up every line they touch, whatever the strides.
+  const int64_t piece = to_stride <= 4 * kLine ? 4 * kLine : kLine;
   for (int64_t top = 0; top < rows; top += kLine) {
-    for (int64_t left = 0; left < cols; left += kLine) {
-      for (int64_t row = top; row < std::min(top + kLine, rows); row += kLanes) {
+    const int64_t bottom = std::min(top + kLine, rows);
+    for (int64_t left = 0, width = 0; left < cols; left += width) {
+      width = cols - left < piece + kLine / 4 ? cols - left : piece;
+      if (bottom < rows && from_stride > 4 * kLine) {
+        prefetch_rows(from + bottom * from_stride + left, from_stride,
+                      std::min(kLine, rows - bottom), width);
+      }
+      for (int64_t row = top; row < bottom; row += kLanes) {
         const int64_t i = std::min(row, rows - kLanes);
-        for (int64_t col = left; col < std::min(left + kLine, cols); col += kSide) {
-          const int64_t j = std::min(col, cols - kSide);
-          transpose_strip(d, from + i * from_stride + j, from_stride, to + j * to_stride + i,
-                          to_stride);
-        }
+        transpose_band<D>(from + i * from_stride + left, from_stride, width,
+                          to + left * to_stride + i, to_stride);
       }
     }
   }
-  return true;
 }
 
 #endif
@@ -106,25 +125,51 @@ HWY_INLINE void copy_values(const T* from, int64_t count, T* to) {
 }
 
 template <class T>
-HWY_NOINLINE void copy_matrix(Matrix<const T> from, int64_t rows, int64_t cols, Matrix<T> to) {
-  if (cols == 1 || (to.col_stride != 1 && rows > 1)) {
-    from = from.transposed();
-    to = to.transposed();
+HWY_NOINLINE void copy_rows(const T* from, int64_t from_stride, int64_t rows, int64_t cols, T* to,
+                            int64_t to_stride) {
+  for (; rows > 0; --rows, from += from_stride, to += to_stride) copy_values(from, cols, to);
+}
+
+template <class T>
+HWY_NOINLINE void copy_singly(const T* from, int64_t from_row, int64_t from_col, int64_t rows,
+                              int64_t cols, T* to, int64_t to_row, int64_t to_col) {
+  // The longer side is the inner loop, in pieces that stay in the cache.
+  constexpr int64_t kPiece = 128;
+  if (cols < rows) {
     std::swap(rows, cols);
+    std::swap(from_row, from_col);
+    std::swap(to_row, to_col);
   }
-  if (to.col_stride == 1 && from.col_stride == 1) {
-    for (int64_t i = 0; i < rows; ++i) copy_values(&from(i, 0), cols, &to(i, 0));
-    return;
+  for (int64_t left = 0; left < cols; left += kPiece) {
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = left; j < std::min(left + kPiece, cols); ++j) {
+        to[i * to_row + j * to_col] = from[i * from_row + j * from_col];
+      }
+    }
   }
+}
+
+template <class T>
+HWY_INLINE void copy_strided(const T* from, int64_t from_row, int64_t from_col, int64_t rows,
+                             int64_t cols, T* to, int64_t to_row, int64_t to_col) {
+  if (to_col == 1 && from_col == 1) return copy_rows(from, from_row, rows, cols, to, to_row);
 #if HWY_TARGET != HWY_SCALAR
-  if (to.col_stride == 1 && from.row_stride == 1 &&
-      transpose_with(hn::ScalableTag<T>(), from.data, from.col_stride, cols, rows, to.data,
-                     to.row_stride)) {
-    return;
+  if (to_col == 1 && from_row == 1 && std::min(rows, cols) * sizeof(T) >= 16) {
+    return transpose_with<hn::ScalableTag<T>>(from, from_col, cols, rows, to, to_row);
   }
 #endif
-  for (int64_t i = 0; i < rows; ++i) {
-    for (int64_t j = 0; j < cols; ++j) to(i, j) = from(i, j);
+  copy_singly(from, from_row, from_col, rows, cols, to, to_row, to_col);
+}
+
+template <class T>
+HWY_INLINE void copy_matrix(const Matrix<const T>& from, int64_t rows, int64_t cols,
+                            const Matrix<T>& to) {
+  if (cols == 1 || (to.col_stride != 1 && rows > 1)) {
+    copy_strided(from.data, from.col_stride, from.row_stride, cols, rows, to.data, to.col_stride,
+                 to.row_stride);
+  } else {
+    copy_strided(from.data, from.row_stride, from.col_stride, rows, cols, to.data, to.row_stride,
+                 to.col_stride);
   }
 }
 
