@@ -8,6 +8,12 @@ import sys
 
 from rushlight._tensor import add_methods
 from rushlight.functional.constructors import *
+from rushlight.functional.factorizations import *
+from rushlight.functional.distances import *
+from rushlight.functional.foreach import *
+from rushlight.functional.products import *
+from rushlight.functional.reductions import *
+from rushlight.functional.shapes import *
 
 _AREAS = [module for name, module in sys.modules.items() if name.startswith(f"{__name__}.")]
 __all__ = [name for area in _AREAS for name in area.__all__]

@@ -2,4 +2,15 @@
 
 # ruff: noqa: F403, I001
 from rushlight._C._nn import *
+from rushlight.nn.functional.activation import *
 from rushlight.nn.functional.multi_head import *
+from rushlight.nn.functional.softmax import *
+from rushlight.nn.functional.class_losses import *
+from rushlight.nn.functional.dropouts import *
+from rushlight.nn.functional.element_losses import *
+from rushlight.nn.functional.embeddings import *
+from rushlight.nn.functional.margin_losses import *
+from rushlight.nn.functional.normalization import *
+from rushlight.nn.functional.patches import *
+from rushlight.nn.functional.pooling import *
+from rushlight.nn.functional.resizing import *
