@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/overlap.h"
+#include "ops/ops.h"
 #include "ops/walk.h"
 
 namespace rushlight {
@@ -169,6 +170,17 @@ Tensor apart_from(const Tensor& self, const Tensor& input) {
         "some elements of an input and of the written tensor refer to a single memory location: "
         "clone() the input first");
   return copy_of(input);
+}
+
+Op copies_contiguously(Op in_place) {
+  const auto copy_then_change = [](const void* target, Args args) {
+    const Tensor copy = clone(args[0].tensor(), MemoryFormat::Contiguous);
+    ArgList inputs(args);
+    inputs[0] = copy;
+    return dispatch(*static_cast<const OpDef*>(target), inputs);
+  };
+  const_cast<OpDef&>(in_place.functional()).decomposition = {copy_then_change, &in_place.def()};
+  return in_place;
 }
 
 Tensor nonzero_positions(const Tensor& tensor) {

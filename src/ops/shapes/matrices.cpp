@@ -117,17 +117,6 @@ Tensor diagonal_blocks(Tensors tensors) {
   return out;
 }
 
-Tensor powers_of(const Tensor& x, std::optional<int64_t> columns, bool increasing) {
-  check(x.dim() == 1, "expected a vector, but got shape {}", x.sizes());
-  const int64_t count = columns.value_or(x.size(0));
-  check(count >= 0, "N cannot be negative, but it is {}", count);
-  Tensor powers = ones({x.size(0), count}, x.options(promote(x.dtype(), DType::Int64)));
-  if (count > 1) {
-    copy_(slice(powers, 1, 1), cumprod(expand(unsqueeze(x, 1), {x.size(0), count - 1}), 1));
-  }
-  return increasing ? powers : flip(powers, 1);
-}
-
 }  // namespace
 
 const Op tril_op =
@@ -188,8 +177,5 @@ const Op fill_diagonal_op =
 
 const Op block_diag_op =
     composite("block_diag(Tensor[] tensors) -> Tensor", diagonal_blocks).internal();
-
-const Op vander_op =
-    composite("vander(Tensor x, int? N=None, bool increasing=False) -> Tensor", powers_of);
 
 }  // namespace rushlight

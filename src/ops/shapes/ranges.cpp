@@ -122,10 +122,29 @@ Tensor logspace_kernel(const Scalar& start, const Scalar& end, int64_t steps, do
   return powers(spaced<double>(start.to<int64_t>(), end.to<int64_t>(), steps));
 }
 
-Scalar bound_in(const Tensor& bound) {
+// A tensor as a bound is read at once, and gives the result its device.
+Scalar bound_in(const Tensor& bound, Options& options) {
   check(bound.dim() == 0, "a bound must have 0 dimensions, but has shape {}", bound.sizes());
+  if (!options.device) options.device = bound.device();
   if (bound.is_meta()) return is_complex(bound.dtype()) ? Scalar(Complex128()) : Scalar(0);
   return item(bound);
+}
+
+Scalar bound_in(const Scalar& bound, Options& /*options*/) { return bound; }
+
+template <class Start, class End>
+Tensor linspace_between(const Start& start, const End& end, int64_t steps, Options options) {
+  const Scalar first = bound_in(start, options);
+  const Scalar last = bound_in(end, options);
+  return linspace(first, last, steps, options);
+}
+
+template <class Start, class End>
+Tensor logspace_between(const Start& start, const End& end, int64_t steps, double base,
+                        Options options) {
+  const Scalar first = bound_in(start, options);
+  const Scalar last = bound_in(end, options);
+  return logspace(first, last, steps, base, options);
 }
 
 }  // namespace
@@ -146,24 +165,32 @@ const Op range_op = primitive(
                          options.or_else(default_dtype()));
     });
 
-const Op linspace_op = primitive(
-    "linspace(Scalar start, Scalar end, int steps, *, Options options) -> Tensor", linspace_kernel);
-
 const Op linspace_tensors_op = composite(
     "linspace.Tensor_Tensor(Tensor start, Tensor end, int steps, *, Options options) -> Tensor",
-    [](const Tensor& start, const Tensor& end, int64_t steps, const Options& options) {
-      return linspace(bound_in(start), bound_in(end), steps, options);
-    });
-
-const Op logspace_op = primitive(
-    "logspace(Scalar start, Scalar end, int steps, float base=10., *, Options options) -> Tensor",
-    logspace_kernel);
+    linspace_between<Tensor, Tensor>);
+const Op linspace_from_tensor_op = composite(
+    "linspace.Tensor_Scalar(Tensor start, Scalar end, int steps, *, Options options) -> Tensor",
+    linspace_between<Tensor, Scalar>);
+const Op linspace_to_tensor_op = composite(
+    "linspace.Scalar_Tensor(Scalar start, Tensor end, int steps, *, Options options) -> Tensor",
+    linspace_between<Scalar, Tensor>);
+const Op linspace_op = primitive(
+    "linspace(Scalar start, Scalar end, int steps, *, Options options) -> Tensor", linspace_kernel);
 
 const Op logspace_tensors_op = composite(
     "logspace.Tensor_Tensor(Tensor start, Tensor end, int steps, float base=10., *, Options "
     "options) -> Tensor",
-    [](const Tensor& start, const Tensor& end, int64_t steps, double base, const Options& options) {
-      return logspace(bound_in(start), bound_in(end), steps, base, options);
-    });
+    logspace_between<Tensor, Tensor>);
+const Op logspace_from_tensor_op = composite(
+    "logspace.Tensor_Scalar(Tensor start, Scalar end, int steps, float base=10., *, Options "
+    "options) -> Tensor",
+    logspace_between<Tensor, Scalar>);
+const Op logspace_to_tensor_op = composite(
+    "logspace.Scalar_Tensor(Scalar start, Tensor end, int steps, float base=10., *, Options "
+    "options) -> Tensor",
+    logspace_between<Scalar, Tensor>);
+const Op logspace_op = primitive(
+    "logspace(Scalar start, Scalar end, int steps, float base=10., *, Options options) -> Tensor",
+    logspace_kernel);
 
 }  // namespace rushlight

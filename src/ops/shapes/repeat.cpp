@@ -68,8 +68,7 @@ Tensor roll_kernel(const Tensor& self, Ints shifts, Ints dims) {
 
 Tensor rotated(const Tensor& self, int64_t k, Ints dims) {
   check(dims.size() == 2, "a rotation needs 2 dimensions, but got {}", dims);
-  const auto exists = [&](int64_t d) { return d >= -self.dim() && d < self.dim(); };
-  check(exists(dims[0]) && exists(dims[1]) && (dims[0] - dims[1]) % self.dim() != 0,
+  check(self.dim() >= 2 && wrap_dim(dims[0], self.dim()) != wrap_dim(dims[1], self.dim()),
         "{} are not two different dimensions of the shape {}", dims, self.sizes());
   const int64_t turns = k & 3;
   if (turns == 0) return clone(self, MemoryFormat::Contiguous);
