@@ -1,11 +1,11 @@
-# Highway and fmt are used as headers alone, so nothing that we build needs them at run time.
+# Highway, fmt and KISS FFT are used as headers alone, so nothing needs them at run time.
 include(FetchContent)
 
 add_library(rushlight_dependencies INTERFACE)
 
 # Takes the system's copy of `header`, or else downloads a pinned release.
 function(use_headers name header repository tag folder)
-  find_path(${name}_INCLUDE_DIR ${header})
+  find_path(${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${name})
   if(NOT ${name}_INCLUDE_DIR)
     FetchContent_Declare(${name} GIT_REPOSITORY ${repository} GIT_TAG ${tag} GIT_SHALLOW ON
                          SOURCE_SUBDIR headers-only)
@@ -17,6 +17,18 @@ endfunction()
 
 use_headers(highway hwy/highway.h https://github.com/google/highway 1.0.3 .)
 use_headers(fmt fmt/format.h https://github.com/fmtlib/fmt 9.1.0 include)
+use_headers(kissfft kissfft.hh https://github.com/mborgerding/kissfft 131.1.0 .)
+
+find_package(ZLIB)
+if(ZLIB_FOUND)
+  target_link_libraries(rushlight_dependencies INTERFACE ZLIB::ZLIB)
+else()
+  set(ZLIB_BUILD_EXAMPLES OFF CACHE BOOL "")
+  FetchContent_Declare(zlib GIT_REPOSITORY https://github.com/madler/zlib GIT_TAG v1.3.1
+                       GIT_SHALLOW ON)
+  FetchContent_MakeAvailable(zlib)
+  target_link_libraries(rushlight_dependencies INTERFACE zlibstatic)
+endif()
 
 find_package(Threads REQUIRED)
 target_link_libraries(rushlight_dependencies INTERFACE Threads::Threads ${CMAKE_DL_LIBS})

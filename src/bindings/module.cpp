@@ -9,6 +9,9 @@ void bind_autograd(nb::module_& module);
 void bind_buffers(nb::module_& module);
 void bind_custom_function(nb::module_& module);
 void bind_dlpack(nb::module_& module);
+void bind_io(nb::module_& module);
+void bind_linalg(nb::module_& module);
+void bind_generator(nb::module_& module);
 void bind_methods(nb::module_& module);
 void bind_settings(nb::module_& module);
 void bind_storage(nb::module_& module);
@@ -36,9 +39,12 @@ NB_MODULE(_C, module) {
   bind_tensor(module);
   bind_operators(module);
   bind_storage(module);
+  bind_generator(module);
   bind_methods(module);
   bind_buffers(module);
   bind_dlpack(module);
+  bind_io(module);
+  bind_linalg(module);
   bind_autograd(module);
   bind_custom_function(module);
 }

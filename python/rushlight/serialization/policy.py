@@ -1,0 +1,197 @@
+"""What the restricted unpickler lets a file do.
+
+The unpickler, in C++, builds numbers, strings and plain containers. For anything else it calls a
+policy, which refuses by raising.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter, OrderedDict
+from collections.abc import Callable
+from pickle import UnpicklingError
+from typing import Any, NoReturn
+
+import rushlight
+from rushlight import _utils, storage
+from rushlight.serialization import names, settings
+
+_PLAIN_REBUILDERS = (
+    _utils._rebuild_tensor,
+    _utils._rebuild_tensor_v2,
+    _utils._rebuild_tensor_v3,
+    _utils._rebuild_sparse_tensor,
+    _utils._rebuild_meta_tensor_no_storage,
+    _utils._rebuild_device_tensor_from_cpu_tensor,
+    _utils._rebuild_device_tensor_from_numpy,
+    _utils._rebuild_parameter,
+    _utils._rebuild_parameter_with_state,
+)
+_CONTAINERS = (set, frozenset, OrderedDict, Counter, rushlight.Size)
+_PLAIN_DATA = (list, tuple, dict, set, frozenset, bytes)
+
+
+def _encode(text: str, encoding: str) -> bytes:
+    """How protocol 2 spells bytes. Another codec's name could import a module."""
+    if encoding != "latin1":
+        _refuse(f"encodes text as {encoding!r}")
+    return text.encode("latin1")
+
+
+def _name_of(thing: Any) -> str:
+    return names.name_in_file(thing.__module__, thing.__qualname__)
+
+
+@functools.cache
+def _callables() -> dict[str, Any]:
+    functions = *_PLAIN_REBUILDERS, _utils._rebuild_from_type_v2, names._get_layout
+    classes = *_CONTAINERS, bytes, bytearray, complex, rushlight.device, rushlight.nn.Parameter
+    return {_name_of(thing): thing for thing in (*functions, *classes)} | {
+        "_codecs.encode": _encode
+    }
+
+
+@functools.cache
+def _constants() -> dict[str, Any]:
+    """What a file may name but not call."""
+    kinds = rushlight.dtype, rushlight.layout, rushlight.memory_format
+    classes = rushlight.Tensor, storage.TypedStorage, storage.UntypedStorage
+    known = {_name_of(kind): kind for kind in (*classes, *storage.CLASS_OF.values())}
+    known |= {f"torch.cuda.{kind.__name__}": kind for kind in storage.CLASS_OF.values()}
+    return known | {str(value): value for value in vars(rushlight).values() if type(value) in kinds}
+
+
+def _trusted() -> dict[str, Any]:
+    trusted = {}
+    for entry in settings.get_safe_globals():
+        thing, name = entry if isinstance(entry, tuple) else (entry, _name_of(entry))
+        module, _, last = name.rpartition(".")
+        trusted[names.name_in_file(module, last)] = thing
+    return trusted
+
+
+def allowed_globals() -> dict[str, Any]:
+    return _constants() | _callables() | _trusted()
+
+
+def _refuse(deed: str, remedy: str = "") -> NoReturn:
+    raise UnpicklingError(
+        f"Weights only load failed: the file {deed}, which weights_only=True does not allow. "
+        f"{remedy}Only if you trust the file, pass weights_only=False: it can then run any code."
+    )
+
+
+def _is_among(thing: object, things: Any) -> bool:
+    return id(thing) in map(id, things)
+
+
+class WeightsOnly:
+    """Allows tensors, plain data, and what the user has declared safe."""
+
+    def __init__(
+        self, persistent: Callable[[Any], Any], encoding: str = "utf-8", errors: str = "strict"
+    ) -> None:
+        self.persistent = persistent
+        self._encoding, self._errors = encoding, errors
+        self._globals = allowed_globals()
+        self._trusted = set(map(id, _trusted().values()))
+        self._callable = set(map(id, _callables().values()))
+
+    def old_string(self, raw: bytes) -> str | bytes:
+        return raw if self._encoding == "bytes" else raw.decode(self._encoding, self._errors)
+
+    def find(self, module: str, name: str) -> Any:
+        full_name = names.name_in_file(module, name)
+        if full_name in self._globals:
+            return self._globals[full_name]
+        if module in ("torch", "torch._utils") and not hasattr(
+            _utils if "_" in module else rushlight, name
+        ):
+            raise UnpicklingError(
+                f"load: the file needs {full_name}, which Rushlight does not have"
+            )
+        remedy = f"To allow it, call torch.serialization.add_safe_globals([{full_name}]). "
+        _refuse(f"names the unsupported global {full_name}", remedy)
+
+    def call(self, function: Any, arguments: Any) -> Any:
+        if type(arguments) is not tuple:
+            _refuse(f"passes a {type(arguments).__name__} as a list of arguments")
+        if id(function) in self._trusted:
+            return function(*arguments)
+        if id(function) not in self._callable:
+            _refuse(f"calls {getattr(function, '__name__', type(function).__name__)}")
+        if function is _utils._rebuild_from_type_v2:
+            if not arguments or not _is_among(arguments[0], _PLAIN_REBUILDERS):
+                _refuse("rebuilds a tensor with a function that does not make one")
+        # A number would be a size to allocate, and a tensor can repeat one element without end.
+        elif function in (*_CONTAINERS, bytes, bytearray) and not all(
+            type(argument) in _PLAIN_DATA for argument in arguments
+        ):
+            _refuse(f"makes a {function.__name__} from something other than plain data")
+        return function(*arguments)
+
+    def create(self, kind: Any, arguments: Any, keywords: Any) -> Any:
+        if kind is complex:
+            return self.call(kind, arguments)
+        if id(kind) not in self._trusted or type(arguments) is not tuple:
+            _refuse(f"creates an instance of {getattr(kind, '__name__', type(kind).__name__)}")
+        return kind.__new__(kind, *arguments, **keywords)
+
+    def _check_changeable(self, target: object, *always: type) -> None:
+        # A class that is declared safe may be instantiated, but not itself changed.
+        is_allowed = type(target) in always or id(type(target)) in self._trusted
+        if not is_allowed or isinstance(target, type):
+            kind = _name_of(type(target))
+            remedy = f"To allow it, call torch.serialization.add_safe_globals([{kind}]). "
+            _refuse(f"changes an object of type {kind}", remedy)
+
+    def append(self, target: Any, items: tuple[Any, ...]) -> None:
+        self._check_changeable(target)
+        add = target.add if isinstance(target, set) else target.append
+        for item in items:
+            add(item)
+
+    def set_items(self, target: Any, items: tuple[Any, ...]) -> None:
+        self._check_changeable(target, OrderedDict, Counter)
+        for key, value in zip(items[::2], items[1::2], strict=True):
+            target[key] = value
+
+    def set_state(self, target: Any, state: Any) -> None:
+        if type(target) is rushlight.nn.Parameter and type(state) is tuple and len(state) == 5:
+            # Before version 0.4: data, grad, hooks, requires_grad and volatile.
+            target.data = state[0]
+            target.requires_grad_(state[3])
+            return
+        self._check_changeable(target, OrderedDict)
+        if hasattr(type(target), "__setstate__"):
+            target.__setstate__(state)
+            return
+        attributes, slots = state if type(state) is tuple else (state, None)
+        if attributes:
+            vars(target).update(dict.items(attributes))
+        _utils._set_attributes(target, slots)
+
+
+class Survey:
+    """Runs nothing, and notes the globals and the persistent ids that a pickle holds."""
+
+    def __init__(self) -> None:
+        self.globals: set[str] = set()
+        self.persistent_ids: list[Any] = []
+
+    def old_string(self, raw: bytes) -> str:
+        return raw.decode("latin1")
+
+    def find(self, module: str, name: str) -> Any:
+        full_name = names.name_in_file(module, name)
+        self.globals.add(full_name)
+        return _constants().get(full_name, full_name)
+
+    def persistent(self, identity: Any) -> object:
+        self.persistent_ids.append(identity)
+        return object()
+
+    def _ignore(self, *arguments: object) -> object:
+        return object()
+
+    call = create = append = set_items = set_state = _ignore
