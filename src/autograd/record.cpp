@@ -5,6 +5,7 @@
 #include "autograd/history.h"
 #include "autograd/op_node.h"
 #include "ops/ops.h"
+#include "ops/sparse/layer.h"
 
 namespace rushlight::autograd {
 namespace {
@@ -67,6 +68,9 @@ Result record_functional(const OpDef& op, Args args, LayerSet below) {
 }
 
 Result autograd_layer(const OpDef& op, Args args, LayerSet below) {
+  if ((below & bit(Layer::Sparse)) && sparse::brings_own_gradient(op, args)) {
+    return redispatch(op, args, below);
+  }
   if (op.decomposition && op.gradients.empty() && op.differentiable) {
     return run_decomposition(op, args);
   }

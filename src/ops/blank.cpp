@@ -6,10 +6,16 @@ namespace {
 
 using Format = std::optional<MemoryFormat>;
 
+bool asks_for_sparse(const Options& options) {
+  return options.layout.value_or(Layout::Strided) != Layout::Strided;
+}
+
 Tensor filled(Tensor tensor, const Scalar& value) {
   if (value.equals(0) && !value.is_inexact()) {
     zero_(tensor);
   } else {
+    check(!tensor.is_sparse() || _nnz(tensor) > 0, "a tensor of {} has no entries to fill with {}",
+          tensor.layout(), value);
     fill_(tensor, value);
   }
   // Filling is part of making it, not a change.
@@ -44,6 +50,7 @@ const Op empty_op = primitive(
     "empty.memory_format(int[] size, *, Options options, MemoryFormat? memory_format=None) -> "
     "Tensor",
     [](Ints size, const Options& options, Format format) {
+      if (asks_for_sparse(options)) return _sparse_empty(size, options);
       return allocate(size, options, format.value_or(MemoryFormat::Contiguous));
     });
 
@@ -65,6 +72,7 @@ const Op empty_like_op =
     primitive(
         "empty_like(Tensor self, *, Options options, MemoryFormat? memory_format=None) -> Tensor",
         [](const Tensor& self, const Options& options, Format format) {
+          if (asks_for_sparse(options)) return _sparse_empty(self.sizes(), beside(self, options));
           if (format && format != MemoryFormat::Preserve) {
             return allocate(self.sizes(), beside(self, options), *format);
           }

@@ -8,6 +8,7 @@ import sys
 
 from rushlight._tensor import add_methods
 from rushlight.functional.constructors import *
+from rushlight.functional.sparse import *
 from rushlight.functional.factorizations import *
 from rushlight.functional.distances import *
 from rushlight.functional.foreach import *
