@@ -59,6 +59,9 @@ Result compute_then_copy(const void* target, Args args) {
   const Tensor result = call_for_tensor(*op.functional, inputs);
   check_in_place_sizes(self, result.sizes());
   check_output_dtype(self, result.dtype());
+  const int asked = op.schema.index_of("dtype");
+  check(asked < 0 || args[asked].is_none() || result.dtype() == self.dtype(),
+        "dtype={} cannot be written in place to {}", result.dtype(), self.dtype());
   copy_(self, result);
   return {};
 }
