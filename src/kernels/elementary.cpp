@@ -123,6 +123,10 @@ RUSHLIGHT_LOOP(hypot, Floats a, Floats b) {
 RUSHLIGHT_LOOP(sin, Floats x) { return simd::sin(x); }
 RUSHLIGHT_LOOP(cos, Floats x) { return simd::cos(x); }
 RUSHLIGHT_LOOP(tan, Floats x) { return simd::tan(x); }
+RUSHLIGHT_LOOP(sinc, Floats x) {
+  const Floats angle = x * splat(kPi);
+  return hn::IfThenElse(hn::Eq(x, zeros()), splat(1), sin(angle) / angle);
+}
 
 RUSHLIGHT_LOOP(asin, Floats x) {
   const Mask large = hn::Gt(abs(x), splat(0.5F));

@@ -30,7 +30,7 @@ PointwiseLoop lerp;              // start, end, weight
 PointwiseLoop addcmul, addcdiv;  // self, a, b, value
 
 PointwiseLoop exp, exp2, expm1, log, log2, log10, log1p, logaddexp, logaddexp2, xlogy, pow, hypot;
-PointwiseLoop sin, cos, tan, asin, acos, atan, atan2, sinh, cosh, asinh, acosh, atanh;
+PointwiseLoop sin, cos, tan, sinc, asin, acos, atan, atan2, sinh, cosh, asinh, acosh, atanh;
 PointwiseLoop erf, erfc, erfinv;
 
 // A backward loop takes the gradient, then the forward loop's operands unless it says otherwise.

@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -55,7 +56,8 @@ const Op tanh_op =
         .promotes_to_float()
         .costs(3)
         .simd<kernels::tanh>()
-        .loops<double, Complex128>([](auto x) { return std::tanh(x); })
+        .simd<kernels::float64::tanh>()
+        .loops<Complex128>([](auto x) { return std::tanh(x); })
         .gradient("self", "grad, result",
                   [](const Tensor& grad, const Tensor& y) { return tanh_backward(grad, y); })
         .with_in_place();
@@ -77,7 +79,8 @@ const Op sigmoid_op =
         .promotes_to_float()
         .costs(3)
         .simd<kernels::sigmoid>()
-        .loops<double, Complex128>([](auto x) { return element::sigmoid(x); })
+        .simd<kernels::float64::sigmoid>()
+        .loops<Complex128>([](auto x) { return element::sigmoid(x); })
         .gradient("self", "grad, result",
                   [](const Tensor& grad, const Tensor& y) { return sigmoid_backward(grad, y); })
         .alias("special_expit")

@@ -17,7 +17,12 @@ PointwiseOp function_of_one(std::string_view schema) {
 template <double (*kPolynomial)(double, double), bool kShifted = false>
 Op polynomial(std::string_view schema) {
   const auto value = [](double x, double n) { return kPolynomial(kShifted ? 2 * x - 1 : x, n); };
-  return pointwise(schema).promotes_to_float().costs(20).loops<double>(value).not_differentiable();
+  return pointwise(schema)
+      .promotes_to_float()
+      .checks(refuse_two_numbers)
+      .costs(20)
+      .loops<double>(value)
+      .not_differentiable();
 }
 
 double spherical_j0(double x) {

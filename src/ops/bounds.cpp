@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -22,6 +23,7 @@ std::tuple<Tensor, Tensor> split_by(const Tensor& grad, const Tensor& to_first) 
 }
 
 void check_bounds_fit(DType common, Args args) {
+  refuse_number_first(common, args);
   for (int64_t i = 1; i < args.size(); ++i) {
     const Tensor& bound = args[i].tensor();
     if (bound.impl()->is_number) Scalar::load(bound.bytes(), bound.dtype()).check_fits(common);
@@ -50,7 +52,9 @@ Tensor scaled_by(const Tensor& grad, const Scalar& value) {
 const Op maximum_op = pointwise("maximum(Tensor self, Tensor other) -> Tensor")
                           .checks(refuse_complex)
                           .simd<kernels::maximum>()
-                          .loops<double, int32_t, int64_t>(kLarger)
+                          .simd<kernels::float64::maximum>()
+                          .simd<kernels::int64::maximum>()
+                          .loops<int32_t>(kLarger)
                           .gradient("self", "grad, self, other",
                                     [](const Tensor& grad, const Tensor& a, const Tensor& b) {
                                       return unless_beaten(grad, a == b, a < b);
@@ -63,7 +67,9 @@ const Op maximum_op = pointwise("maximum(Tensor self, Tensor other) -> Tensor")
 const Op minimum_op = pointwise("minimum(Tensor self, Tensor other) -> Tensor")
                           .checks(refuse_complex)
                           .simd<kernels::minimum>()
-                          .loops<double, int32_t, int64_t>(kSmaller)
+                          .simd<kernels::float64::minimum>()
+                          .simd<kernels::int64::minimum>()
+                          .loops<int32_t>(kSmaller)
                           .gradient("self", "grad, self, other",
                                     [](const Tensor& grad, const Tensor& a, const Tensor& b) {
                                       return unless_beaten(grad, a == b, a > b);
@@ -96,7 +102,9 @@ const Op fmin_op =
 const Op clamp_min_op = pointwise("clamp_min.Tensor(Tensor self, Tensor min) -> Tensor")
                             .checks(check_bounds_fit)
                             .simd<kernels::maximum>()
-                            .loops<double, int32_t, int64_t>(kLarger)
+                            .simd<kernels::float64::maximum>()
+                            .simd<kernels::int64::maximum>()
+                            .loops<int32_t>(kLarger)
                             .gradient("self", "grad, self, min",
                                       [](const Tensor& grad, const Tensor& x, const Tensor& low) {
                                         return where(x >= low, grad, 0);
@@ -111,7 +119,9 @@ const Op clamp_min_op = pointwise("clamp_min.Tensor(Tensor self, Tensor min) -> 
 const Op clamp_max_op = pointwise("clamp_max.Tensor(Tensor self, Tensor max) -> Tensor")
                             .checks(check_bounds_fit)
                             .simd<kernels::minimum>()
-                            .loops<double, int32_t, int64_t>(kSmaller)
+                            .simd<kernels::float64::minimum>()
+                            .simd<kernels::int64::minimum>()
+                            .loops<int32_t>(kSmaller)
                             .gradient("self", "grad, self, max",
                                       [](const Tensor& grad, const Tensor& x, const Tensor& high) {
                                         return where(x <= high, grad, 0);
@@ -128,9 +138,8 @@ const Op clamp_between_op =
     pointwise("_clamp_between(Tensor self, Tensor min, Tensor max) -> Tensor")
         .checks(check_bounds_fit)
         .simd<kernels::clamp>()
-        .loops<double, int64_t>([](auto x, auto low, auto high) {
-          return element::smaller(element::larger(x, low), high);
-        })
+        .simd<kernels::float64::clamp>()
+        .simd<kernels::int64::clamp>()
         .gradient("self", "grad, self, min, max",
                   [](const Tensor& grad, const Tensor& x, const Tensor& low, const Tensor& high) {
                     return where(logical_and(x >= low, x <= high), grad, 0);
@@ -208,27 +217,32 @@ const Op nan_to_num_op =
         })
         .with_in_place();
 
-const Op lerp_op =
-    pointwise("lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor")
-        .checks([](DType /*common*/, Args args) {
-          check_same_dtype(args[0].tensor(), args[1].tensor());
-          if (args[2].tensor().dim() > 0) check_same_dtype(args[0].tensor(), args[2].tensor());
-        })
-        .simd<kernels::lerp>()
-        .loops<double, Complex128>([](auto start, auto end, auto weight) {
-          return std::abs(weight) < 0.5 ? start + weight * (end - start)
-                                        : end - (1.0 - weight) * (end - start);
-        })
-        .gradient("self", "grad, weight",
-                  [](const Tensor& grad, const Tensor& weight) { return grad * conj(1 - weight); })
-        .gradient("end", "grad, weight",
-                  [](const Tensor& grad, const Tensor& weight) { return grad * conj(weight); })
-        .gradient("weight", "grad, self, end",
-                  [](const Tensor& grad, const Tensor& start, const Tensor& end) {
-                    return grad * conj(end - start);
-                  })
-        .takes_numbers()
-        .with_in_place();
+const Op lerp_op = pointwise("lerp.Tensor(Tensor self, Tensor end, Tensor weight) -> Tensor")
+                       .checks([](DType common, Args args) {
+                         refuse_number_first(common, args);
+                         check_same_dtype(args[0].tensor(), args[1].tensor());
+                         if (args[2].tensor().dim() > 0)
+                           check_same_dtype(args[0].tensor(), args[2].tensor());
+                       })
+                       .simd<kernels::lerp>()
+                       .loops<double, Complex128>([](auto start, auto end, auto weight) {
+                         return std::abs(weight) < 0.5 ? start + weight * (end - start)
+                                                       : end - (1.0 - weight) * (end - start);
+                       })
+                       .gradient("self", "grad, weight",
+                                 [](const Tensor& grad, const Tensor& weight) {
+                                   return grad * conj(1 - as_tensor_of(weight, grad.dtype()));
+                                 })
+                       .gradient("end", "grad, weight",
+                                 [](const Tensor& grad, const Tensor& weight) {
+                                   return grad * conj(as_tensor_of(weight, grad.dtype()));
+                                 })
+                       .gradient("weight", "grad, self, end",
+                                 [](const Tensor& grad, const Tensor& start, const Tensor& end) {
+                                   return grad * conj(end - start);
+                                 })
+                       .takes_numbers()
+                       .with_in_place();
 
 const Op addcmul_op =
     pointwise("addcmul(Tensor self, Tensor tensor1, Tensor tensor2, *, Scalar value=1) -> Tensor")

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -64,7 +65,7 @@ void double_power_by_number(double* out, const double* const* in, int64_t count)
   const auto each = [&](auto function) { std::transform(in[0], in[0] + count, out, function); };
   if (exponent == 2) return each([](double x) { return x * x; });
   if (exponent == 3) return each([](double x) { return x * x * x; });
-  if (exponent == 0.5) return each([](double x) { return std::sqrt(x); });
+  if (exponent == 0.5) return kernels::float64::sqrt(out, in, count);
   if (exponent == -0.5) return each([](double x) { return 1 / std::sqrt(x); });
   if (exponent == -1) return each([](double x) { return 1 / x; });
   if (exponent == -2) return each([](double x) { return 1 / (x * x); });
@@ -79,7 +80,9 @@ Tensor power_gradient(const Tensor& grad, const Tensor& base, const Scalar& expo
   return grad * conj((less_one.equals(1) ? base : pow(base, less_one)) * exponent);
 }
 
-DType widest_dtype(bool complex) { return complex ? DType::Complex128 : DType::Float64; }
+DType widest_dtype(const Tensor& a, const Tensor& b) {
+  return is_complex(a.dtype()) || is_complex(b.dtype()) ? DType::Complex128 : DType::Float64;
+}
 
 // The logarithm's factor is x, and `argument` is what the logarithm was taken of.
 Tensor factor_gradient(const Tensor& grad, const Tensor& x, const Tensor& argument,
@@ -93,7 +96,8 @@ const Op exp_op = pointwise("exp(Tensor self) -> Tensor")
                       .promotes_to_float()
                       .costs(3)
                       .simd<kernels::exp>()
-                      .loops<double, Complex128>([](auto x) { return std::exp(x); })
+                      .simd<kernels::float64::exp>()
+                      .loops<Complex128>([](auto x) { return std::exp(x); })
                       .gradient("self", "grad, result",
                                 [](const Tensor& grad, const Tensor& y) { return grad * conj(y); })
                       .with_in_place();
@@ -115,7 +119,7 @@ const Op expm1_op =
         .promotes_to_float()
         .costs(3)
         .simd<kernels::expm1>()
-        .loops<double>([](double x) { return std::expm1(x); })
+        .simd<kernels::float64::expm1>()
         .loops<Complex128>([](Complex128 z) { return complex_expm1(z); })
         .gradient("self", "grad, result",
                   [](const Tensor& grad, const Tensor& y) { return grad * conj(y + 1); })
@@ -126,7 +130,8 @@ const Op log_op = pointwise("log(Tensor self) -> Tensor")
                       .promotes_to_float()
                       .costs(3)
                       .simd<kernels::log>()
-                      .loops<double, Complex128>([](auto x) { return std::log(x); })
+                      .simd<kernels::float64::log>()
+                      .loops<Complex128>([](auto x) { return std::log(x); })
                       .gradient("self", "grad, self",
                                 [](const Tensor& grad, const Tensor& x) { return grad / conj(x); })
                       .with_in_place();
@@ -157,7 +162,7 @@ const Op log1p_op =
         .promotes_to_float()
         .costs(3)
         .simd<kernels::log1p>()
-        .loops<double>([](double x) { return std::log1p(x); })
+        .simd<kernels::float64::log1p>()
         .loops<Complex128>([](Complex128 z) { return complex_log1p(z); })
         .gradient("self", "grad, self",
                   [](const Tensor& grad, const Tensor& x) { return grad / conj(x + 1); })
@@ -168,7 +173,8 @@ const Op sqrt_op =
     pointwise("sqrt(Tensor self) -> Tensor")
         .promotes_to_float()
         .simd<kernels::sqrt>()
-        .loops<double, Complex128>([](auto x) { return std::sqrt(x); })
+        .simd<kernels::float64::sqrt>()
+        .loops<Complex128>([](auto x) { return std::sqrt(x); })
         .gradient("self", "grad, result",
                   [](const Tensor& grad, const Tensor& y) { return grad / conj(y * 2); })
         .with_in_place();
@@ -205,12 +211,12 @@ const Op pow_op =
                     const Tensor y = cast(exponent, grad.dtype());
                     return where(y == 0, 0, grad * conj(y * pow(x, y - 1)));
                   })
-        .gradient("exponent", "grad, self, exponent, result",
-                  [](const Tensor& grad, const Tensor& x, const Tensor& y, const Tensor& result) {
-                    const Tensor flat =
-                        logical_and(x == 0, is_complex(y.dtype()) ? y == abs(y) : y >= 0);
-                    return grad * where(flat, 0, conj(result * log(cast(x, result.dtype()))));
-                  })
+        .gradient(
+            "exponent", "grad, self, exponent, result",
+            [](const Tensor& grad, const Tensor& x, const Tensor& y, const Tensor& result) {
+              const Tensor flat = logical_and(x == 0, is_complex(y.dtype()) ? y == abs(y) : y >= 0);
+              return grad * where(flat, 0, conj(result * log(as_tensor_of(x, result.dtype()))));
+            })
         .with_in_place();
 
 const Op pow_by_number_op =
@@ -230,11 +236,9 @@ const Op pow_by_number_op =
         .gradient("self", "grad, self, exponent", power_gradient)
         .with_in_place();
 
-const Op pow_of_number_op =
-    composite("pow.Scalar(Scalar self, Tensor exponent) -> Tensor", [](const Scalar& base,
-                                                                       const Tensor& exponent) {
-      return pow(number(base), exponent);
-    }).function_only();
+const Op pow_of_number_op = composite(
+    "pow.Scalar(Scalar self, Tensor exponent) -> Tensor",
+    [](const Scalar& base, const Tensor& exponent) { return pow(number(base), exponent); });
 
 const Op square_op =
     composite("square(Tensor self) -> Tensor", [](const Tensor& self) { return pow(self, 2); });
@@ -245,20 +249,19 @@ const Op square_in_place_op =
 const Op float_power_op =
     composite("float_power.Tensor_Tensor(Tensor self, Tensor exponent) -> Tensor",
               [](const Tensor& base, const Tensor& exponent) {
-                const DType dtype =
-                    widest_dtype(is_complex(base.dtype()) || is_complex(exponent.dtype()));
-                return pow(cast(base, dtype), cast(exponent, dtype));
+                const DType dtype = widest_dtype(base, exponent);
+                refuse_two_numbers(dtype, {Arg(base), Arg(exponent)});
+                return pow(as_tensor_of(base, dtype), as_tensor_of(exponent, dtype));
               })
         .takes_numbers();
 
 const Op float_power_in_place_op =
     composite("float_power_.Tensor(Tensor(a!) self, Tensor exponent) -> Tensor(a!)",
               [](const Tensor& self, const Tensor& exponent) {
-                const DType dtype =
-                    widest_dtype(is_complex(self.dtype()) || is_complex(exponent.dtype()));
+                const DType dtype = widest_dtype(self, exponent);
                 check(self.dtype() == dtype, "the result is {}, but the base is {}", dtype,
                       self.dtype());
-                pow_(self, cast(exponent, dtype));
+                pow_(self, as_tensor_of(exponent, dtype));
               })
         .takes_numbers();
 
@@ -324,12 +327,13 @@ const Op xlogy_op =
     pointwise("xlogy.Tensor(Tensor self, Tensor other) -> Tensor")
         .promotes_to_float()
         .costs(4)
+        .checks(refuse_two_numbers)
         .simd<kernels::xlogy>()
         .loops<double>(
             [](double x, double y) { return x == 0 && !std::isnan(y) ? 0 : x * std::log(y); })
         .gradient("self", "grad, self, other",
                   [](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                    return factor_gradient(grad, x, y, log(cast(y, grad.dtype())));
+                    return factor_gradient(grad, x, y, log(as_tensor_of(y, grad.dtype())));
                   })
         .gradient("other", "grad, self, other",
                   [](const Tensor& grad, const Tensor& x, const Tensor& y) { return grad * x / y; })
@@ -339,13 +343,14 @@ const Op xlogy_op =
 
 const Op xlog1py_op =
     pointwise("special_xlog1py(Tensor self, Tensor other) -> Tensor")
+        .checks(refuse_two_numbers)
         .promotes_to_float()
         .costs(20)
         .loops<double>(
             [](double x, double y) { return x == 0 && !std::isnan(y) ? 0 : x * std::log1p(y); })
         .gradient("self", "grad, self, other",
                   [](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                    return factor_gradient(grad, x, y + 1, log1p(cast(y, grad.dtype())));
+                    return factor_gradient(grad, x, y + 1, log1p(as_tensor_of(y, grad.dtype())));
                   })
         .gradient(
             "other", "grad, self, other",

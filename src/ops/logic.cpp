@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -22,8 +23,16 @@ Op logical(std::string_view schema) {
 
 template <class Combine>
 Op bitwise(std::string_view schema) {
-  return pointwise(schema).loops<bool, uint8_t, int32_t, int64_t>(
-      [](auto a, auto b) { return Combine()(a, b); });
+  return pointwise(schema)
+      .checks(refuse_two_numbers)
+      .loops<bool, uint8_t, int32_t, int64_t>([](auto a, auto b) { return Combine()(a, b); });
+}
+
+// As bytes, because compilers do not vectorise the negation of a bool.
+void invert_bools(bool* out, const bool* const* in, int64_t count) {
+  const auto* bytes = reinterpret_cast<const uint8_t*>(in[0]);
+  std::transform(bytes, bytes + count, reinterpret_cast<uint8_t*>(out),
+                 [](uint8_t x) { return x == 0 ? 1 : 0; });
 }
 
 // `flags` comes fresh from a pointwise operator, and so has no gaps.
@@ -41,7 +50,8 @@ const Op logical_xor_op =
     logical<std::bit_xor<>>("logical_xor(Tensor self, Tensor other) -> Tensor").with_in_place();
 
 const Op logical_not_op = pointwise("logical_not(Tensor self) -> Tensor")
-                              .loops<uint8_t, bool, float, double, int64_t, Complex128>(
+                              .simd<invert_bools>()
+                              .loops<uint8_t, float, double, int64_t, Complex128>(
                                   [](auto x) { return !convert<bool>(x); })
                               .not_differentiable()
                               .with_in_place();
@@ -60,23 +70,21 @@ const Op bitwise_xor_op =
         .with_in_place();
 
 const Op bitwise_not_op = pointwise("bitwise_not(Tensor self) -> Tensor")
-                              .loops<bool>([](bool x) { return !x; })
+                              .simd<invert_bools>()
                               .loops<uint8_t, int32_t, int64_t>([](auto x) { return ~x; })
                               .with_in_place();
 
 // A negative count, like one beyond the width, shifts every bit out.
-const Op left_shift_op =
-    pointwise("bitwise_left_shift.Tensor(Tensor self, Tensor other) -> Tensor")
-        .checks(refuse_bool)
-        .loops<int64_t>([](uint64_t x, uint64_t count) { return count < 64 ? x << count : 0; })
-        .takes_numbers()
-        .with_in_place();
+const Op left_shift_op = pointwise("bitwise_left_shift.Tensor(Tensor self, Tensor other) -> Tensor")
+                             .checks(all_checks<refuse_bool, refuse_two_numbers>)
+                             .simd<kernels::int64::left_shift>()
+                             .takes_numbers()
+                             .with_in_place();
 
 const Op right_shift_op =
     pointwise("bitwise_right_shift.Tensor(Tensor self, Tensor other) -> Tensor")
-        .checks(refuse_bool)
-        .loops<int64_t>(
-            [](int64_t x, uint64_t count) { return x >> std::min<uint64_t>(count, 63); })
+        .checks(all_checks<refuse_bool, refuse_two_numbers>)
+        .simd<kernels::int64::right_shift>()
         .takes_numbers()
         .with_in_place();
 

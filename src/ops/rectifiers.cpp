@@ -1,5 +1,6 @@
 // The activation functions that are made of straight pieces, and hardswish.
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -42,7 +43,8 @@ Tensor hardswish_gradient(const Tensor& grad, const Tensor& x) {
 const Op relu_op = pointwise("relu(Tensor self) -> Tensor")
                        .checks(check_not_bool)
                        .simd<kernels::relu>()
-                       .loops<double, int64_t>([](auto x) { return x < 0 ? 0 : x; })
+                       .simd<kernels::float64::relu>()
+                       .loops<int64_t>([](int64_t x) { return x < 0 ? 0 : x; })
                        .gradient("self", "grad, result",
                                  [](const Tensor& grad, const Tensor& y) {
                                    return threshold_backward(grad, y, 0);
@@ -77,9 +79,8 @@ const Op hardtanh_op =
           args[2].scalar().check_fits(common);
         })
         .simd<kernels::clamp>()
-        .loops<double, int64_t>([](auto x, auto low, auto high) {
-          return element::smaller(element::larger(x, low), high);
-        })
+        .simd<kernels::float64::clamp>()
+        .simd<kernels::int64::clamp>()
         .gradient("self", "grad, self, min_val, max_val", hardtanh_gradient)
         .in_nn()
         .with_in_place();

@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -28,10 +29,10 @@ int64_t truncated_rest(int64_t a, int64_t b) {
 
 double truncated_rest(double a, double b) { return std::fmod(a, b); }
 
-// Whether truncation rounded the quotient up.
+// Whether truncation rounded the quotient up. Signs are unpredictable, so it does not branch.
 template <class T>
 bool opposes(T rest, T divisor) {
-  return divisor < 0 ? rest > 0 : rest < 0;
+  return (rest != 0) & ((rest < 0) != (divisor < 0));
 }
 
 // Not floor(a / b), which disagrees with the remainder when the quotient rounds up.
@@ -59,7 +60,7 @@ bool rounds_down(std::string_view mode) {
 const Op floor_op = pointwise("floor(Tensor self) -> Tensor")
                         .checks(refuse_bool)
                         .simd<kernels::floor>()
-                        .loops<double>([](double x) { return std::floor(x); })
+                        .simd<kernels::float64::floor>()
                         .loops<int64_t>(kAlreadyWhole)
                         .gradient("self", "grad", zero_gradient)
                         .with_in_place();
@@ -67,7 +68,7 @@ const Op floor_op = pointwise("floor(Tensor self) -> Tensor")
 const Op ceil_op = pointwise("ceil(Tensor self) -> Tensor")
                        .checks(refuse_bool)
                        .simd<kernels::ceil>()
-                       .loops<double>([](double x) { return std::ceil(x); })
+                       .simd<kernels::float64::ceil>()
                        .loops<int64_t>(kAlreadyWhole)
                        .gradient("self", "grad", zero_gradient)
                        .with_in_place();
@@ -75,7 +76,7 @@ const Op ceil_op = pointwise("ceil(Tensor self) -> Tensor")
 const Op trunc_op = pointwise("trunc(Tensor self) -> Tensor")
                         .checks(refuse_bool)
                         .simd<kernels::trunc>()
-                        .loops<double>([](double x) { return std::trunc(x); })
+                        .simd<kernels::float64::trunc>()
                         .loops<int64_t>(kAlreadyWhole)
                         .gradient("self", "grad", zero_gradient)
                         .alias("fix")
@@ -84,7 +85,7 @@ const Op trunc_op = pointwise("trunc(Tensor self) -> Tensor")
 const Op round_op = pointwise("round(Tensor self) -> Tensor")
                         .checks(refuse_bool)
                         .simd<kernels::round>()
-                        .loops<double>([](double x) { return std::rint(x); })
+                        .simd<kernels::float64::round>()
                         .loops<int64_t>(kAlreadyWhole)
                         .gradient("self", "grad", zero_gradient)
                         .alias("special_round")
@@ -143,12 +144,16 @@ const Op div_mode_op =
         .with_in_place();
 
 const Op remainder_op = pointwise("remainder.Tensor(Tensor self, Tensor other) -> Tensor")
-                            .checks(refuse_bool)
+                            .checks(all_checks<refuse_bool, refuse_two_numbers>)
                             .costs(3)
                             .simd<kernels::remainder>()
-                            .loops<double, int64_t>([](auto a, auto b) {
-                              const auto rest = truncated_rest(a, b);
+                            .loops<double>([](double a, double b) {
+                              const double rest = std::fmod(a, b);
                               return opposes(rest, b) ? rest + b : rest;
+                            })
+                            .loops<int64_t>([](int64_t a, int64_t b) {
+                              const int64_t rest = truncated_rest(a, b);
+                              return rest + b * static_cast<int64_t>(opposes(rest, b));
                             })
                             .gradient("self", "grad", same_gradient)
                             .gradient("other", "grad, self, other",
@@ -159,7 +164,7 @@ const Op remainder_op = pointwise("remainder.Tensor(Tensor self, Tensor other) -
                             .with_in_place();
 
 const Op fmod_op = pointwise("fmod.Tensor(Tensor self, Tensor other) -> Tensor")
-                       .checks(refuse_bool)
+                       .checks(all_checks<refuse_bool, refuse_number_first>)
                        .costs(3)
                        .simd<kernels::fmod>()
                        .loops<double, int64_t>([](auto a, auto b) { return truncated_rest(a, b); })

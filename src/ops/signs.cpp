@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 #include "ops/walk.h"
 
@@ -10,6 +11,15 @@ namespace rushlight {
 namespace {
 
 constexpr auto kSign = [](auto x) -> int { return (x > 0) - (x < 0); };
+
+// hypot is slow, and needed only where the squares leave the range of a double.
+template <class T>
+T modulus(std::complex<T> z) {
+  const double x = z.real();
+  const double y = z.imag();
+  const double sum = x * x + y * y;
+  return static_cast<T>(sum > 1e-290 && sum < 1e290 ? std::sqrt(sum) : std::hypot(x, y));
+}
 
 template <class Half>
 Half next_half(Half from, Half towards) {
@@ -39,10 +49,10 @@ const Op positive_op = composite("positive(Tensor(a) self) -> Tensor(a)", [](con
 const Op abs_op = pointwise("abs(Tensor self) -> Tensor")
                       .checks(refuse_bool)
                       .simd<kernels::abs>()
-                      .loops<double, Complex128>([](auto x) { return std::abs(x); })
-                      .loops<int64_t>([](int64_t x) {
-                        return x < 0 ? -static_cast<uint64_t>(x) : static_cast<uint64_t>(x);
-                      })
+                      .simd<kernels::int64::abs>()
+                      .loops<double>([](double x) { return std::abs(x); })
+                      .loops<Complex64, Complex128>([](auto z) { return modulus(z); })
+
                       .gradient("self", "grad, self",
                                 [](const Tensor& grad, const Tensor& x) { return grad * sgn(x); })
                       .alias("absolute")
@@ -58,7 +68,7 @@ const Op sgn_op =
     pointwise("sgn(Tensor self) -> Tensor")
         .simd<kernels::sign>()
         .loops<double, int64_t>(kSign)
-        .loops<Complex128>([](Complex128 z) { return z == 0.0 ? 0.0 : z / std::abs(z); })
+        .loops<Complex128>([](Complex128 z) { return z == 0.0 ? 0.0 : z / modulus(z); })
         .gradient("self", "grad, self, result",
                   [](const Tensor& grad, const Tensor& z, const Tensor& unit) {
                     if (!is_complex(z.dtype())) return zeros_like(grad);
@@ -72,6 +82,7 @@ const Op signbit_op = pointwise("signbit(Tensor self) -> Tensor")
 
 const Op copysign_op = pointwise("copysign.Tensor(Tensor self, Tensor other) -> Tensor")
                            .promotes_to_float()
+                           .checks(refuse_number_first)
                            .simd<kernels::copysign>()
                            .loops<double>([](double x, double y) { return std::copysign(x, y); })
                            .gradient("self", "grad, self, result",
@@ -103,17 +114,22 @@ const Op angle_op = pointwise("angle(Tensor self) -> Tensor")
                           return where(z == 0, 0, grad * Complex128(0, 1) / conj(z));
                         });
 
-const Op with_imaginary_part_op =
-    pointwise("_with_imaginary_part(Tensor self, Tensor imag) -> Tensor")
-        .loops<Complex64, Complex128>(
-            [](auto a, auto b) { return decltype(a)(a.real(), b.real()); })
-        .internal();
-
 const Op complex_op =
     primitive("complex(Tensor real, Tensor imag) -> Tensor", [](const Tensor& re,
                                                                 const Tensor& im) {
       check_parts(re, im);
-      return _with_imaginary_part(cast(re, complex_dtype(re.dtype())), im);
+      const Dims sizes = broadcast_sizes(re.sizes(), im.sizes());
+      const Tensor& model = re.sizes() == Ints(sizes) ? re : im;
+      Tensor out = allocate_strided(
+          sizes,
+          model.sizes() == Ints(sizes) ? dense_strides_like(model) : contiguous_strides(sizes),
+          (im.is_meta() ? im : re).options(complex_dtype(re.dtype())));
+      visit<float, double>(re.dtype(), [&]<class T>() {
+        for_each_element<std::complex<T>, T, T>({out, re, im}, [](std::complex<T>& z, T x, T y) {
+          z = {x, y};
+        });
+      });
+      return out;
     }).gradient("real, imag", "grad", [](const Tensor& grad) {
       return std::tuple(real(grad), imag(grad));
     });

@@ -195,14 +195,16 @@ const Op igammac_op =
         .alias("special_gammaincc")
         .with_in_place();
 
-const Op zeta_op = pointwise("special_zeta(Tensor self, Tensor other) -> Tensor")
-                       .promotes_to_float()
-                       .costs(200)
-                       .loops<double>([](double s, double q) { return special::zeta(s, q); })
-                       .gradient("other", "grad, self, other",
-                                 [](const Tensor& grad, const Tensor& s, const Tensor& q) {
-                                   return -grad * s * special_zeta(s + 1, q);
-                                 })
-                       .takes_numbers();
+const Op zeta_op =
+    pointwise("special_zeta(Tensor self, Tensor other) -> Tensor")
+        .promotes_to_float()
+        .checks(refuse_two_numbers)
+        .costs(200)
+        .loops<double>([](double s, double q) { return special::zeta(s, q); })
+        .gradient("other", "grad, self, other",
+                  [](const Tensor& grad, const Tensor& s, const Tensor& q) {
+                    return -grad * s * special_zeta(as_tensor_of(s, grad.dtype()) + 1, q);
+                  })
+        .takes_numbers();
 
 }  // namespace rushlight

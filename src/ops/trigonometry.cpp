@@ -2,6 +2,7 @@
 #include <numbers>
 
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -14,6 +15,14 @@ Tensor real_times(const Tensor& self, double factor) {
   return self * factor;
 }
 
+// The quotient cancels near zero, where the series takes over.
+Tensor sinc_gradient(const Tensor& grad, const Tensor& x, const Tensor& y) {
+  const Tensor near = abs(x) < 0.03;
+  const Tensor t = square(where(near, x, 0) * pi);
+  const Tensor series = x * (-pi * pi / 3) * (1 - t / 10 * (1 - t / 28 * (1 - t / 54)));
+  return grad * conj(where(near, series, (cos(x * pi) - y) / where(near, 1, x)));
+}
+
 }  // namespace
 
 const Op sin_op =
@@ -21,7 +30,8 @@ const Op sin_op =
         .promotes_to_float()
         .costs(4)
         .simd<kernels::sin>()
-        .loops<double, Complex128>([](auto x) { return std::sin(x); })
+        .simd<kernels::float64::sin>()
+        .loops<Complex128>([](auto x) { return std::sin(x); })
         .gradient("self", "grad, self",
                   [](const Tensor& grad, const Tensor& x) { return grad * conj(cos(x)); })
         .with_in_place();
@@ -31,7 +41,8 @@ const Op cos_op =
         .promotes_to_float()
         .costs(4)
         .simd<kernels::cos>()
-        .loops<double, Complex128>([](auto x) { return std::cos(x); })
+        .simd<kernels::float64::cos>()
+        .loops<Complex128>([](auto x) { return std::cos(x); })
         .gradient("self", "grad, self",
                   [](const Tensor& grad, const Tensor& x) { return -grad * conj(sin(x)); })
         .with_in_place();
@@ -152,22 +163,15 @@ const Op atan2_op = pointwise("atan2(Tensor self, Tensor other) -> Tensor")
                         .alias("arctan2")
                         .with_in_place();
 
-const Op sinc_op =
-    pointwise("sinc(Tensor self) -> Tensor")
-        .promotes_to_float()
-        .costs(20)
-        .loops<double, Complex128>(
-            [](auto x) { return x == 0.0 ? 1.0 : std::sin(pi * x) / (pi * x); })
-        .gradient("self", "grad, self, result",
-                  [](const Tensor& grad, const Tensor& x, const Tensor& y) {
-                    // At zero the slope comes from the series, so that the second derivative is
-                    // right there too.
-                    const Tensor origin = x == 0;
-                    return grad * conj(where(origin, x * (-pi * pi / 3),
-                                             (cos(x * pi) - y) / where(origin, 1, x)));
-                  })
-        .alias("special_sinc")
-        .with_in_place();
+const Op sinc_op = pointwise("sinc(Tensor self) -> Tensor")
+                       .promotes_to_float()
+                       .costs(4)
+                       .simd<kernels::sinc>()
+                       .loops<double, Complex128>(
+                           [](auto x) { return x == 0.0 ? 1.0 : std::sin(pi * x) / (pi * x); })
+                       .gradient("self", "grad, self, result", sinc_gradient)
+                       .alias("special_sinc")
+                       .with_in_place();
 
 const Op deg2rad_op = composite("deg2rad(Tensor self) -> Tensor", [](const Tensor& self) {
                         return real_times(self, pi / 180);

@@ -1,0 +1,251 @@
+#include "kernels/pointwise64.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "kernels/target.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pointwise64.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace rushlight::kernels::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+constexpr hn::ScalableTag<double> kTag;
+constexpr hn::ScalableTag<int64_t> kIntTag;
+constexpr hn::ScalableTag<uint64_t> kBitsTag;
+using Doubles = hn::Vec<decltype(kTag)>;
+using Longs = hn::Vec<decltype(kIntTag)>;
+using Bits = hn::Vec<decltype(kBitsTag)>;
+constexpr auto kLanes = static_cast<int64_t>(hn::MaxLanes(kTag));
+
+// Adding it to a double below 2^51 rounds that to an integer, which lands in the low bits.
+constexpr double kRounder = 0x1.8p52;
+constexpr double kLn2Rest = 2.3190468138462996e-17;
+
+HWY_INLINE Doubles splat(double x) { return hn::Set(kTag, x); }
+HWY_INLINE Bits bits_of(Doubles x) { return hn::BitCast(kBitsTag, x); }
+HWY_INLINE Doubles from_bits(Bits bits) { return hn::BitCast(kTag, bits); }
+HWY_INLINE Doubles magnitude(Doubles x) { return hn::AndNot(splat(-0.0), x); }
+HWY_INLINE Doubles sign_bit(Doubles x) { return hn::And(splat(-0.0), x); }
+
+template <auto kFunction, class T, class... Inputs>
+HWY_INLINE void map(T* out, int64_t n, const Inputs*... in) {
+  const hn::ScalableTag<T> tag;
+  int64_t i = 0;
+  for (; i + kLanes <= n; i += kLanes)
+    hn::StoreU(kFunction(hn::LoadU(tag, in + i)...), tag, out + i);
+  for (; i < n; ++i) out[i] = hn::GetLane(kFunction(hn::Set(tag, in[i])...));
+}
+
+// The `usual` functions give NaN outside the range that they handle. The C library takes those
+// lanes, and everything on the portable target, which has no fused multiply-add.
+HWY_INLINE Doubles within(Doubles x, double limit, Doubles result) {
+  return hn::IfThenElse(hn::Le(magnitude(x), splat(limit)), result,
+                        splat(std::numeric_limits<double>::quiet_NaN()));
+}
+
+HWY_NOINLINE Doubles replace_nans(Doubles x, Doubles result, double (*exact)(double)) {
+  std::array<double, kLanes> lanes;
+  hn::StoreU(result, kTag, lanes.data());
+  for (size_t i = 0; i < kLanes; ++i) {
+    if (std::isnan(lanes[i])) lanes[i] = exact(hn::ExtractLane(x, i));
+  }
+  return hn::LoadU(kTag, lanes.data());
+}
+
+template <Doubles (*kUsual)(Doubles), double (*kExact)(double)>
+HWY_INLINE Doubles completed(Doubles x) {
+  if (kLanes == 1) return splat(kExact(hn::GetLane(x)));
+  const Doubles result = kUsual(x);
+  return hn::AllTrue(kTag, hn::Eq(result, result)) ? result : replace_nans(x, result, kExact);
+}
+
+constexpr double inverse_factorial(int n) { return n < 2 ? 1 : inverse_factorial(n - 1) / n; }
+constexpr double inverse(int n) { return 1.0 / n; }
+
+// c(kFirst) + c(kFirst + 2) x + ... up to c(kLast).
+template <double (*kCoefficient)(int), int kFirst, int kLast>
+HWY_INLINE Doubles series(Doubles x) {
+  constexpr double kLowest = kCoefficient(kFirst);
+  if constexpr (kFirst == kLast) {
+    return splat(kLowest);
+  } else {
+    return hn::MulAdd(series<kCoefficient, kFirst + 2, kLast>(x), x, splat(kLowest));
+  }
+}
+
+// exp(x) = scale (1 + excess)
+struct ExpParts {
+  Doubles scale;
+  Doubles excess;
+};
+
+HWY_INLINE ExpParts split_exp(Doubles x) {
+  const Doubles rounded = hn::MulAdd(x, splat(std::numbers::log2e), splat(kRounder));
+  const Doubles n = rounded - splat(kRounder);
+  const Doubles r =
+      hn::NegMulAdd(n, splat(kLn2Rest), hn::NegMulAdd(n, splat(std::numbers::ln2), x));
+  const Doubles square = r * r;
+  const Doubles curve = hn::MulAdd(series<inverse_factorial, 3, 13>(square), r,
+                                   series<inverse_factorial, 2, 12>(square));
+  return {from_bits(hn::ShiftLeft<52>(bits_of(rounded)) + bits_of(splat(1))),
+          hn::MulAdd(curve, square, r)};
+}
+
+HWY_INLINE Doubles usual_exp(Doubles x) {
+  const ExpParts parts = split_exp(x);
+  return within(x, 708, hn::MulAdd(parts.excess, parts.scale, parts.scale));
+}
+
+HWY_INLINE Doubles usual_expm1(Doubles x) {
+  const ExpParts parts = split_exp(x);
+  return within(x, 708,
+                hn::Or(hn::MulAdd(parts.excess, parts.scale, parts.scale - splat(1)), sign_bit(x)));
+}
+
+HWY_INLINE Doubles usual_tanh(Doubles x) {
+  const Doubles grown = usual_expm1(magnitude(x + x));
+  return hn::Or(grown / (grown + splat(2)), sign_bit(x));
+}
+
+HWY_INLINE Doubles usual_sigmoid(Doubles x) {
+  return splat(1) / (splat(1) + usual_exp(hn::Neg(x)));
+}
+double exact_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
+
+// x = 2^e (1 + f), and log(1 + f) = 2 atanh(s) with s = f / (2 + f), so that 2 s = f - s f.
+HWY_INLINE Doubles usual_log(Doubles x) {
+  const Bits biased =
+      hn::ShiftRight<52>(bits_of(x) + bits_of(splat(1)) - bits_of(splat(std::numbers::sqrt2 / 2)));
+  const Doubles e = from_bits(biased + bits_of(splat(kRounder))) - splat(kRounder + 1023);
+  const Doubles f =
+      from_bits(bits_of(x) + bits_of(splat(1)) - hn::ShiftLeft<52>(biased)) - splat(1);
+  const Doubles s = f / (f + splat(2));
+  const Doubles shortfall = hn::NegMulAdd((s + s) * s, series<inverse, 3, 21>(s * s), f);
+  const Doubles rest = hn::MulAdd(e, splat(kLn2Rest), hn::NegMulAdd(s, shortfall, f));
+  // Zero, denormals, negatives, infinity and NaN all have an exponent beyond this.
+  return within(e, 1021, hn::MulAdd(e, splat(std::numbers::ln2), rest));
+}
+
+HWY_INLINE Doubles usual_log1p(Doubles x) {
+  const Doubles sum = x + splat(1);
+  return hn::Or(usual_log(sum) + (x - (sum - splat(1))) / sum, sign_bit(x));
+}
+
+// The sine of x >= 0 plus some quarter turns.
+template <int kQuarterTurns>
+HWY_INLINE Doubles shifted_sine(Doubles x) {
+  const Doubles rounded = hn::MulAdd(x, splat(2 * std::numbers::inv_pi), splat(kRounder));
+  const Doubles n = rounded - splat(kRounder);
+  Doubles r = hn::NegMulAdd(n, splat(std::numbers::pi / 2), x);
+  r = hn::NegMulAdd(n, splat(6.123233995736766e-17), r);
+  r = hn::NegMulAdd(n, splat(-1.4973849048591698e-33), r);
+  const Doubles t = hn::Neg(r * r);
+  const Doubles sine = hn::MulAdd(series<inverse_factorial, 3, 17>(t), t * r, r);
+  const Bits turns = bits_of(rounded) + hn::Set(kBitsTag, kQuarterTurns);
+  const auto odd = hn::RebindMask(kTag, hn::TestBit(turns, hn::Set(kBitsTag, 1)));
+  const Doubles value = hn::IfThenElse(odd, series<inverse_factorial, 0, 16>(t), sine);
+  return within(x, 1e8, hn::Xor(value, sign_bit(from_bits(hn::ShiftLeft<62>(turns)))));
+}
+
+HWY_INLINE Doubles usual_sin(Doubles x) {
+  return hn::Xor(shifted_sine<0>(magnitude(x)), sign_bit(x));
+}
+HWY_INLINE Doubles usual_cos(Doubles x) { return shifted_sine<1>(magnitude(x)); }
+
+HWY_INLINE Doubles root(Doubles x) { return hn::Sqrt(x); }
+HWY_INLINE Doubles below(Doubles x) { return hn::Floor(x); }
+HWY_INLINE Doubles above(Doubles x) { return hn::Ceil(x); }
+HWY_INLINE Doubles inward(Doubles x) { return hn::Trunc(x); }
+HWY_INLINE Doubles nearest(Doubles x) { return hn::Round(x); }
+HWY_INLINE Doubles rectified(Doubles x) { return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x); }
+
+// NaN if either is.
+template <class V>
+HWY_INLINE V larger(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::Not(hn::Eq(b, b))), b, a);
+}
+
+template <class V>
+HWY_INLINE V smaller(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::Not(hn::Eq(b, b))), b, a);
+}
+
+template <class V>
+HWY_INLINE V between(V x, V low, V high) {
+  return smaller(larger(x, low), high);
+}
+
+HWY_INLINE Longs distance_from_zero(Longs x) { return larger(x, hn::Zero(kIntTag) - x); }
+
+// A negative count, like one beyond the width, shifts every bit out.
+HWY_INLINE auto keeps_bits(Longs count) {
+  return hn::Eq(hn::AndNot(hn::Set(kIntTag, 63), count), hn::Zero(kIntTag));
+}
+
+HWY_INLINE Longs shifted_left(Longs x, Longs count) {
+  return hn::IfThenElseZero(keeps_bits(count), x << hn::And(count, hn::Set(kIntTag, 63)));
+}
+
+HWY_INLINE Longs shifted_right(Longs x, Longs count) {
+  return x >> hn::IfThenElse(keeps_bits(count), count, hn::Set(kIntTag, 63));
+}
+
+}  // namespace
+}  // namespace rushlight::kernels::HWY_NAMESPACE
+
+// The last of this file's compilations also defines the functions that choose among the targets.
+#undef RUSHLIGHT_CHOOSER
+#if HWY_ONCE
+#define RUSHLIGHT_CHOOSER(space, T, name)                   \
+  void space::name(T* out, const T* const* in, int64_t n) { \
+    RUSHLIGHT_DISPATCH(space##_##name)(out, in, n);         \
+  }
+#else
+#define RUSHLIGHT_CHOOSER(space, T, name)
+#endif
+
+#define RUSHLIGHT_LOOP64(space, T, name, function, ...)               \
+  namespace HWY_NAMESPACE {                                           \
+  static void space##_##name(T* out, const T* const* in, int64_t n) { \
+    map<function>(out, n, __VA_ARGS__);                               \
+  }                                                                   \
+  }                                                                   \
+  RUSHLIGHT_CHOOSER(space, T, name)
+
+namespace rushlight::kernels {
+
+RUSHLIGHT_LOOP64(float64, double, exp, (completed<usual_exp, std::exp>), in[0])
+RUSHLIGHT_LOOP64(float64, double, expm1, (completed<usual_expm1, std::expm1>), in[0])
+RUSHLIGHT_LOOP64(float64, double, log, (completed<usual_log, std::log>), in[0])
+RUSHLIGHT_LOOP64(float64, double, log1p, (completed<usual_log1p, std::log1p>), in[0])
+RUSHLIGHT_LOOP64(float64, double, tanh, (completed<usual_tanh, std::tanh>), in[0])
+RUSHLIGHT_LOOP64(float64, double, sigmoid, (completed<usual_sigmoid, exact_sigmoid>), in[0])
+RUSHLIGHT_LOOP64(float64, double, sin, (completed<usual_sin, std::sin>), in[0])
+RUSHLIGHT_LOOP64(float64, double, cos, (completed<usual_cos, std::cos>), in[0])
+RUSHLIGHT_LOOP64(float64, double, floor, (completed<below, std::floor>), in[0])
+RUSHLIGHT_LOOP64(float64, double, ceil, (completed<above, std::ceil>), in[0])
+RUSHLIGHT_LOOP64(float64, double, trunc, (completed<inward, std::trunc>), in[0])
+RUSHLIGHT_LOOP64(float64, double, round, (completed<nearest, std::rint>), in[0])
+RUSHLIGHT_LOOP64(float64, double, sqrt, root, in[0])
+RUSHLIGHT_LOOP64(float64, double, relu, rectified, in[0])
+RUSHLIGHT_LOOP64(float64, double, maximum, larger<Doubles>, in[0], in[1])
+RUSHLIGHT_LOOP64(float64, double, minimum, smaller<Doubles>, in[0], in[1])
+RUSHLIGHT_LOOP64(float64, double, clamp, between<Doubles>, in[0], in[1], in[2])
+RUSHLIGHT_LOOP64(int64, int64_t, maximum, larger<Longs>, in[0], in[1])
+RUSHLIGHT_LOOP64(int64, int64_t, minimum, smaller<Longs>, in[0], in[1])
+RUSHLIGHT_LOOP64(int64, int64_t, clamp, between<Longs>, in[0], in[1], in[2])
+RUSHLIGHT_LOOP64(int64, int64_t, abs, distance_from_zero, in[0])
+RUSHLIGHT_LOOP64(int64, int64_t, left_shift, shifted_left, in[0], in[1])
+RUSHLIGHT_LOOP64(int64, int64_t, right_shift, shifted_right, in[0], in[1])
+
+}  // namespace rushlight::kernels
+HWY_AFTER_NAMESPACE();
