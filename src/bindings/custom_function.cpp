@@ -78,9 +78,8 @@ class FunctionNode final : public autograd::Node, public HoldsObject {
             expected, count);
       const nb::handle grad = returned[i];
       if (i < expected && is_tensor_argument_[i]) {
-        check<ErrorKind::Type>(grad.is_none() || is_tensor(grad),
-                               "function {} returned a {} as gradient {}", name(),
-                               type_name_of(grad), i);
+        check(grad.is_none() || is_tensor(grad), "function {} returned a {} as gradient {}", name(),
+              type_name_of(grad), i);
         grads.push_back(grad.is_none() ? Tensor() : unwrap(grad));
       } else {
         check(grad.is_none(),

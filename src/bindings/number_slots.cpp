@@ -25,7 +25,7 @@ nb::handle method() {
 PyObject* call_binary(nb::handle method, const char* reflected, PyObject* left, PyObject* right) {
   std::array args{left, right};
   if (!is_intercepted({args.data(), 2}))
-    return try_method(method, {args.data(), 2}).release().ptr();
+    return try_operator(method, {args.data(), 2}).release().ptr();
   if (is_tensor(left)) return offer_call(method, {args.data(), 2}).release().ptr();
   std::swap(args[0], args[1]);
   return offer_call(nb::getattr(tensor_class, reflected), {args.data(), 2}).release().ptr();

@@ -23,6 +23,8 @@ struct Overloads {
   std::vector<const OpDef*> ops;
   std::vector<Signature> signatures;
   nb::handle hand_written;
+  // For a method, the function of the same name.
+  Overloads* function = nullptr;
 };
 
 struct Callable {
@@ -197,6 +199,7 @@ class Namespaces {
       nb::handle& method = methods[name];
       if (!method) method = create_callable(name, true);
       overloads_of(method).ops.push_back(&op);
+      overloads_of(method).function = &overloads_of(function);
       nb::setattr(tensor_class, name.c_str(), method);
     }
   }
@@ -218,8 +221,8 @@ nb::handle method_named(std::string_view name) {
   return found->second;
 }
 
-nb::object try_method(nb::handle method, const Call& call) {
-  nb::object result = call_overloads(overloads_of(method), call);
+nb::object try_operator(nb::handle method, const Call& call) {
+  nb::object result = call_overloads(*overloads_of(method).function, call);
   return result ? std::move(result) : nb::not_implemented();
 }
 

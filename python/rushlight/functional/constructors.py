@@ -119,7 +119,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False, out: Tensor | None = None)
     if not as_tuple:
         return ops.nonzero(input, out=out)
     if out is not None:
-        raise TypeError("nonzero: as_tuple=True cannot be combined with out=")
+        raise RuntimeError("nonzero: as_tuple=True cannot be combined with out=")
     return ops.nonzero(input if input.dim() else input[None]).unbind(1)
 
 
