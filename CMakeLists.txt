@@ -81,7 +81,10 @@ if(RUSHLIGHT_PYTHON)
   nanobind_add_module(_C NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
   target_link_libraries(_C PRIVATE rushlight)
   target_include_directories(_C SYSTEM PRIVATE third_party)
+  add_custom_target(stubs ALL COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/generate_stubs.py
+                                      ${PROJECT_SOURCE_DIR}/src ${generated}/stubs)
   install(TARGETS _C LIBRARY DESTINATION rushlight COMPONENT python)
+  install(DIRECTORY ${generated}/stubs/ DESTINATION rushlight/_C COMPONENT python)
 endif()
 
 if(RUSHLIGHT_TESTS)

@@ -1,4 +1,4 @@
-"""Writes what follows from the operator blocks: typed C++ functions, the list of all, and stubs.
+"""Writes what follows from the operator blocks: typed C++ functions, and the list of all.
 
     generate_ops.py SOURCE_FOLDER OUTPUT_FOLDER
 

@@ -19,9 +19,10 @@ class Parameter:
     name: str
     is_list: bool
     length: int
+    fills: bool  # one number may stand for the whole list
     optional: bool
     optional_items: bool
-    written: bool
+    aliased: bool
     keyword_only: bool
     default: str | None
 
@@ -64,9 +65,10 @@ def parse_parameters(text: str) -> Iterator[Parameter]:
             name=name or "",
             is_list=bool(brackets),
             length=int((brackets or "[]")[1:-1] or 1),
+            fills=len(brackets or "") > 2,
             optional=bool(optional),
             optional_items=bool(optional_items),
-            written="!" in (annotation or ""),
+            aliased=bool(annotation),
             keyword_only=keyword_only,
             default="None" if base == "Options" else default,
         )

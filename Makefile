@@ -1,0 +1,64 @@
+# `make demo` and `make test` work on a bare machine: each installs what it needs first.
+PYTHON ?= python3
+JOBS ?= $(shell nproc)
+VENV := .venv
+BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q -n $(JOBS)
+CPP_FILES = $(shell find src tests/cpp -name '*.cpp' -o -name '*.h')
+
+.PHONY: demo test test-all bench build lint format docs clean
+
+demo: build
+	$(BIN)/python -m rushlight examples/gpt.py
+
+test: lint
+	$(BIN)/python tools/tidy.py --changed
+	build/rushlight_tests --gtest_brief=1
+	$(PYTEST) -m 'not slow'
+
+test-all: lint
+	$(BIN)/python tools/tidy.py
+	build/rushlight_tests --gtest_brief=1
+	$(PYTEST) --all-targets
+
+bench: build $(VENV)/checks.stamp
+	$(BIN)/python benchmarks/speed.py --at-least 1.5 --lowest 0.8
+	$(BIN)/python benchmarks/overhead.py
+	$(BIN)/python benchmarks/operators.py
+
+# The extension and its stubs go beside the Python sources, which the environment imports in place.
+build: $(VENV)/build.stamp
+	$(BIN)/cmake -G Ninja -B build -DRUSHLIGHT_PYTHON=ON -DRUSHLIGHT_TESTS=ON \
+	    -DPython_EXECUTABLE=$(abspath $(BIN)/python) -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN)/ninja)
+	$(BIN)/cmake --build build -j $(JOBS) --target _C stubs
+	$(BIN)/cmake --install build --component python --prefix python
+
+lint: build $(VENV)/checks.stamp
+	$(BIN)/cmake --build build -j $(JOBS) --target rushlight_tests
+	clang-format --dry-run --Werror $(CPP_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+
+format: $(VENV)/checks.stamp
+	clang-format -i $(CPP_FILES)
+	$(BIN)/ruff format
+
+docs: build $(VENV)/checks.stamp
+	$(BIN)/python tools/compatibility.py > build/compatibility.md
+	mv build/compatibility.md docs/compatibility.md
+
+$(VENV)/build.stamp: requirements/build.txt requirements/build.apt
+	tools/install_packages.sh requirements/build.apt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements/build.txt
+	echo $(abspath python) > $$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')/rushlight.pth
+	touch $@
+
+$(VENV)/checks.stamp: $(VENV)/build.stamp requirements/checks.txt requirements/checks.apt
+	tools/install_packages.sh requirements/checks.apt
+	$(BIN)/pip install --quiet -r requirements/checks.txt
+	touch $@
+
+clean:
+	rm -rf build python/rushlight/*.so
