@@ -154,7 +154,9 @@ const Op conj_physical_op =
 
 // Conjugation is done at once, so no tensor has a pending one to resolve.
 const Op conj_op = composite("conj(Tensor(a) self) -> Tensor(a)", [](const Tensor& self) {
-  return is_complex(self.dtype()) ? conj_physical(self) : self;
+  if (!is_complex(self.dtype())) return self;
+  // An operator on a number alone would round it to the default dtype.
+  return self.impl()->is_number ? number(item(self).conjugate()) : conj_physical(self);
 });
 const Op resolve_conj_op = composite("resolve_conj(Tensor(a) self) -> Tensor(a)", unchanged);
 const Op resolve_neg_op = composite("resolve_neg(Tensor(a) self) -> Tensor(a)", unchanged);
