@@ -20,26 +20,32 @@ using namespace simd;
 
 // How many terms are added in a row before their sum joins the total.
 constexpr int64_t kRun = 16;
+// More rows than the cache has ways would evict one another when their stride is a power of two.
+constexpr int64_t kRowsAtOnce = 8;
 
-// With a power of 1 or 2, the terms are that power of the elements' distances from a center.
-template <class In, class Out, class Combine, int kPower = 0>
+// What is folded for an element: itself, itself unless it is NaN, its distance from a center, or
+// the square of that.
+enum class Term : uint8_t { Element, Number, Deviation, Square };
+
+template <class In, class Out, class Combine, Term kTerm = Term::Element, class D = Tag<Out>>
 struct Folder {
-  using V = Vector<Out>;
-  static constexpr Tag<Out> kTag{};
-  static constexpr hn::Rebind<In, Tag<Out>> kInTag{};
-  static constexpr int64_t kWidth = kLanesOf<Out>;
+  using V = hn::Vec<D>;
+  static constexpr D kTag{};
+  static constexpr hn::Rebind<In, D> kInTag{};
+  static constexpr int64_t kWidth = hn::MaxLanes(D());
 
   static HWY_INLINE V identity() { return hn::Set(kTag, Combine::template kIdentity<Out>); }
 
-  static HWY_INLINE V term(hn::Vec<hn::Rebind<In, Tag<Out>>> x, V center) {
+  static HWY_INLINE V term(hn::Vec<hn::Rebind<In, D>> x, V center) {
     V wide;
     if constexpr (std::is_same_v<In, Out>) {
       wide = x;
     } else {
       wide = hn::PromoteTo(kTag, x);
     }
-    if constexpr (kPower > 0) wide = wide - center;
-    if constexpr (kPower == 2) wide = wide * wide;
+    if constexpr (kTerm == Term::Number) wide = hn::IfThenElseZero(hn::Eq(wide, wide), wide);
+    if constexpr (kTerm >= Term::Deviation) wide = wide - center;
+    if constexpr (kTerm == Term::Square) wide = wide * wide;
     return wide;
   }
 
@@ -50,7 +56,7 @@ struct Folder {
 
   static HWY_INLINE V centers(const FoldTile& tile, int64_t line, int64_t count) {
     const Out* center = static_cast<const Out*>(tile.center);
-    if (kPower == 0 || !center) return hn::Zero(kTag);
+    if (kTerm < Term::Deviation || !center) return hn::Zero(kTag);
     if (count == 1 || tile.center_step == 0) return hn::Set(kTag, center[line * tile.center_step]);
     return load_first(kTag, center + line, count);
   }
@@ -83,7 +89,23 @@ struct Folder {
     return across_lanes<Combine>(kTag, total);
   }
 
+  template <int kLength>
+  static void short_rows(const FoldTile tile) {
+    for (int64_t r = 0; r < tile.count; ++r) {
+      const In* in = static_cast<const In*>(tile.in) + r * tile.stride;
+      const V center = centers(tile, r, 1);
+      V total = whole(in, center);
+      for (int i = 1; i < kLength; ++i) total = Combine::combine(total, whole(in + i, center));
+      static_cast<Out*>(tile.out)[r] = hn::GetLane(total);
+    }
+  }
+
   static void rows(const FoldTile& shared) {
+    // Folding across lanes takes longer than these rows do one element at a time.
+    using OneLane = Folder<In, Out, Combine, kTerm, hn::CappedTag<Out, 1>>;
+    if (shared.length == 2) return OneLane::template short_rows<2>(shared);
+    if (shared.length == 3) return OneLane::template short_rows<3>(shared);
+    if (shared.length == 4) return OneLane::template short_rows<4>(shared);
     const FoldTile tile = shared;
     for (int64_t r = 0; r < tile.count; ++r) {
       const In* in = static_cast<const In*>(tile.in) + r * tile.stride;
@@ -114,9 +136,9 @@ struct Folder {
     const int64_t end = tile.count - rest;
     for (int64_t c = 0; c < end; c += kWidth) hn::StoreU(identity(), kTag, out + c);
     V tail = identity();
-    for (int64_t r = 0; r < tile.length; r += kRun) {
+    for (int64_t r = 0; r < tile.length; r += kRowsAtOnce) {
       const In* in = static_cast<const In*>(tile.in) + r * tile.stride;
-      const int64_t length = std::min(kRun, tile.length - r);
+      const int64_t length = std::min(kRowsAtOnce, tile.length - r);
       for (int64_t c = 0; c < end; c += kWidth) {
         const V run = strip<true>(in + c, tile.stride, length, kWidth, centers(tile, c, kWidth));
         hn::StoreU(Combine::combine(hn::LoadU(kTag, out + c), run), kTag, out + c);
@@ -212,11 +234,16 @@ FoldLoops vector_loops(Fold fold, DType dtype) {
       if (is_double) return Folder<double, double, Add>::loops(Fold::Sum);
       if (fold == Fold::WideSum) return Folder<float, double, Add>::loops(Fold::Sum);
       return Folder<float, float, Add>::loops(Fold::Sum);
+    case Fold::SumOfNumbers:
+      if (is_double) return Folder<double, double, Add, Term::Number>::loops(Fold::Sum);
+      return Folder<float, float, Add, Term::Number>::loops(Fold::Sum);
     case Fold::Deviations:
-      return Folder<double, double, Add, 1>::loops(Fold::Sum);
+      return Folder<double, double, Add, Term::Deviation>::loops(Fold::Sum);
     case Fold::Squares:
-      if (is_double) return Folder<double, double, Add, 2>::loops(Fold::Sum);
-      return Folder<float, double, Add, 2>::loops(Fold::Sum);
+    case Fold::WideSquares:
+      if (is_double) return Folder<double, double, Add, Term::Square>::loops(Fold::Sum);
+      if (fold == Fold::Squares) return Folder<float, float, Add, Term::Square>::loops(Fold::Sum);
+      return Folder<float, double, Add, Term::Square>::loops(Fold::Sum);
     case Fold::Product:
       if (is_double) return Folder<double, double, Multiply>::loops(fold);
       return Folder<float, float, Multiply>::loops(fold);

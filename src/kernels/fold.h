@@ -9,11 +9,14 @@ namespace rushlight::kernels {
 
 enum class Fold : uint8_t {
   Sum,
-  // A sum that is kept in float64.
-  WideSum,
-  // The sums of x - center and of its square, all in float64. No center stands for zero.
+  // Skips NaN.
+  SumOfNumbers,
+  // The sums of x - center and of its square. No center stands for zero.
   Deviations,
   Squares,
+  // These are kept in float64.
+  WideSum,
+  WideSquares,
   Product,
   // NaN if any element is.
   Max,

@@ -54,7 +54,7 @@ template <Fold kFold>
 Tensor truth(const Tensor& self, OptionalInts dims, bool keepdim) {
   Tensor result;
   if (dims && dims->empty()) {
-    result = self != 0;
+    result = packed(self != 0);
   } else {
     const Reduction reduction(self.sizes(), *dims, keepdim);
     result = reduction.fold(self, kFold, DType::Bool);

@@ -133,7 +133,7 @@ void refine_places(const Tensor& places, const Tensor& coordinates, const Tensor
     // Most edges are evenly spaced, and then this guess is right.
     const double share = (x - edges[0]) * scale;
     int64_t bin = share >= 0 && share < static_cast<double>(bins) ? static_cast<int64_t>(share) : 0;
-    if (x < edges[bin] || x >= edges[bin + 1]) bin = bucket_of<true>(edges + 1, bins - 1, x);
+    if (x < edges[bin] || x >= edges[bin + 1]) find_buckets<true, 1>(&bin, &x, edges + 1, bins - 1);
     place = place * bins + bin;
   });
 }

@@ -14,6 +14,12 @@ Lines::Lines(Ints sizes, int64_t dim) {
 
 void Lines::for_each_band(int64_t widest, int64_t cost,
                           FunctionRef<void(int64_t, int64_t)> visit) const {
+  // What it takes to start and finish a line, in elements.
+  constexpr int64_t kOverhead = 16;
+  if (inner == 1) {
+    return parallel_for(outer, grain_for((length + kOverhead) * cost),
+                        [&](int64_t begin, int64_t end) { visit(begin * length, end - begin); });
+  }
   const int64_t bands = ceil_div(inner, widest);
   const int64_t grain = grain_for(length * std::min(widest, inner) * cost);
   parallel_for(outer * bands, grain, [&](int64_t begin, int64_t end) {

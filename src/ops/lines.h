@@ -15,8 +15,9 @@ struct Lines {
 
   Lines(Ints sizes, int64_t dim);
 
-  // Calls visit(offset, width) on the thread pool, for bands of up to `widest` adjacent lines.
-  // `cost` is the work for one element.
+  // Calls visit(offset, count) on the thread pool, for bands of lines: any number that follow one
+  // another if `inner` is 1, and otherwise up to `widest` that lie side by side. `cost` is the work
+  // for one element.
   void for_each_band(int64_t widest, int64_t cost, FunctionRef<void(int64_t, int64_t)> visit) const;
 };
 

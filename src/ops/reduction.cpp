@@ -130,13 +130,16 @@ class Pass {
     tile.center_step = across_.center_stride;
     tile.stride = (by_rows_ ? across_ : along_).stride;
     if (staged_) {
+      const int64_t rows = by_rows_ ? tile.count : tile.length;
       const int64_t columns = by_rows_ ? tile.length : tile.count;
+      const int64_t step = (by_rows_ ? along_ : across_).stride;
       const int64_t from = size_of(source_.dtype);
       const int64_t to = size_of(loops_.in);
+      const bool is_one_run = tile.stride == columns * step;
       kernels::cast_plane({stage, loops_.in, to, columns * to},
                           {static_cast<char*>(const_cast<void*>(tile.in)), source_.dtype,
-                           (by_rows_ ? along_ : across_).stride * from, tile.stride * from},
-                          by_rows_ ? tile.count : tile.length, columns);
+                           step * from, tile.stride * from},
+                          is_one_run ? 1 : rows, is_one_run ? rows * columns : columns);
       tile.in = stage;
       tile.stride = columns;
     }

@@ -24,31 +24,42 @@ DType loop_dtype(DType dtype) {
 // Adds in fours, so that only one addition in four waits for the one before. Returns how far it
 // came.
 template <class T>
-int64_t add_in_fours(T* out, const T* in, int64_t length, int64_t step, Wide<T>& total) {
+[[gnu::always_inline]] inline int64_t add_in_fours(T* out, const T* in, int64_t length,
+                                                   int64_t step, Wide<T>& total) {
   int64_t i = 1;
   for (; i + 4 <= length; i += 4) {
-    std::array<Wide<T>, 4> sums;
-    for (int k = 0; k < 4; ++k) sums[k] = in[(i + k) * step];
-    for (int k = 1; k < 4; ++k) sums[k] += sums[k - 1];
-    for (int k = 0; k < 4; ++k) out[(i + k) * step] = static_cast<T>(total + sums[k]);
-    total += sums[3];
+    const Wide<T> one = in[i * step];
+    const Wide<T> two = one + Wide<T>(in[(i + 1) * step]);
+    const Wide<T> three = two + Wide<T>(in[(i + 2) * step]);
+    const Wide<T> four = three + Wide<T>(in[(i + 3) * step]);
+    out[i * step] = static_cast<T>(total + one);
+    out[(i + 1) * step] = static_cast<T>(total + two);
+    out[(i + 2) * step] = static_cast<T>(total + three);
+    total += four;
+    out[(i + 3) * step] = static_cast<T>(total);
   }
   return i;
 }
 
 template <class T, class Combine>
-void scan_band(T* out, const T* in, int64_t length, int64_t step, int64_t width) {
-  if (width == 1) {
-    Wide<T> total = *out = *in;
+void scan_rows(T* out, const T* in, int64_t length, int64_t step, int64_t count) {
+  for (int64_t row = 0; row < count; ++row) {
+    const T* from = in + row * length;
+    T* to = out + row * length;
+    Wide<T> total = *to = *from;
     int64_t i = 1;
-    if constexpr (std::is_same_v<Combine, std::plus<>>)
-      i = add_in_fours(out, in, length, step, total);
-    for (; i < length; ++i) {
-      total = Combine()(total, Wide<T>(in[i * step]));
-      out[i * step] = static_cast<T>(total);
+    if constexpr (std::is_same_v<Combine, std::plus<>>) {
+      i = add_in_fours(to, from, length, step, total);
     }
-    return;
+    for (; i < length; ++i) {
+      total = Combine()(total, Wide<T>(from[i * step]));
+      to[i * step] = static_cast<T>(total);
+    }
   }
+}
+
+template <class T, class Combine>
+void scan_columns(T* out, const T* in, int64_t length, int64_t step, int64_t width) {
   std::array<Wide<T>, kBand> totals;
   for (int64_t c = 0; c < width; ++c) totals[c] = out[c] = in[c];
   for (int64_t i = 1; i < length; ++i) {
@@ -69,9 +80,9 @@ Tensor scan(const Tensor& self, int64_t dim, DType dtype, bool reversed = false)
   visit<Types...>(out.dtype(), [&]<class T>() {
     T* to = out.data<T>() + start;
     const T* from = in.data<T>() + start;
-    lines.for_each_band(kBand, 2, [&](int64_t offset, int64_t width) {
-      scan_band<T, Combine>(to + offset, from + offset, lines.length,
-                            reversed ? -lines.inner : lines.inner, width);
+    const auto loop = lines.inner == 1 ? scan_rows<T, Combine> : scan_columns<T, Combine>;
+    lines.for_each_band(kBand, 2, [&](int64_t offset, int64_t count) {
+      loop(to + offset, from + offset, lines.length, reversed ? -lines.inner : lines.inner, count);
     });
   });
   return packed(out, dtype);
@@ -118,7 +129,7 @@ Tensor recurrence(const Tensor& self, const Tensor& links, int64_t dim, bool rev
   const Tensor factors = packed(links, dtype);
   visit<double, Complex128>(dtype, [&]<class T>() {
     const int64_t inner = lines.inner;
-    lines.for_each_band(kBand, 4, [&](int64_t offset, int64_t width) {
+    const auto run = [&](int64_t offset, int64_t width) {
       T* y = out.data<T>() + offset;
       const T* link = factors.data<T>() + offset - offset / (lines.length * inner) * inner;
       for (int64_t k = 0; k + 1 < lines.length; ++k) {
@@ -127,6 +138,10 @@ Tensor recurrence(const Tensor& self, const Tensor& links, int64_t dim, bool rev
         T* to = y + (reversed ? i : i + inner);
         for (int64_t c = 0; c < width; ++c) to[c] += link[i + c] * from[c];
       }
+    };
+    lines.for_each_band(kBand, 4, [&](int64_t offset, int64_t count) {
+      if (inner > 1) return run(offset, count);
+      for (int64_t row = 0; row < count; ++row) run(offset + row * lines.length, 1);
     });
   });
   return packed(out, self.dtype());
@@ -163,6 +178,35 @@ Tensor logcumsumexp_gradient(const Tensor& grad, const Tensor& self, const Tenso
 }
 
 // Of equal elements the latest counts, and NaN beats all others.
+template <class T, class Reaches>
+void track_band(T* values, int64_t* positions, const T* in, const Lines lines, int64_t count) {
+  const auto beats = [](T x, T best) { return Reaches()(x, best) || x != x; };
+  if (lines.inner == 1) {
+    for (int64_t start = 0, i = 0; start < count * lines.length; start = i) {
+      // Each round fills in the stretch for which one element stays the best.
+      for (const int64_t end = start + lines.length; i < end;) {
+        const T best = in[i];
+        const int64_t position = i - start;
+        do {
+          values[i] = best;
+          positions[i] = position;
+        } while (++i < end && !beats(in[i], best));
+      }
+    }
+    return;
+  }
+  std::copy_n(in, count, values);
+  std::fill_n(positions, count, 0);
+  for (int64_t i = 1; i < lines.length; ++i) {
+    for (int64_t at = i * lines.inner, end = at + count; at < end; ++at) {
+      const T best = values[at - lines.inner];
+      const bool is_new = beats(in[at], best);
+      values[at] = is_new ? in[at] : best;
+      positions[at] = is_new ? i : positions[at - lines.inner];
+    }
+  }
+}
+
 template <class Reaches>
 std::tuple<Tensor, Tensor> running_extreme(const Tensor& self, int64_t dim) {
   const Lines lines(self.sizes(), dim);
@@ -172,23 +216,9 @@ std::tuple<Tensor, Tensor> running_extreme(const Tensor& self, int64_t dim) {
   const Tensor indices = allocate(in.sizes(), in.options(DType::Int64));
   if (!values.has_data()) return {packed(values, self.dtype()), indices};
   visit<float, double, int64_t>(in.dtype(), [&]<class T>() {
-    // A cache line's worth of lines at a time, one after the other.
-    lines.for_each_band(16, 2, [&](int64_t offset, int64_t width) {
-      const T* from = in.data<T>();
-      T* to = values.data<T>();
-      int64_t* positions = indices.data<int64_t>();
-      for (int64_t start = offset; start < offset + width; ++start) {
-        T best = from[start];
-        int64_t position = 0;
-        for (int64_t i = 0, at = start; i < lines.length; ++i, at += lines.inner) {
-          if (Reaches()(from[at], best) || std::isnan(from[at])) {
-            best = from[at];
-            position = i;
-          }
-          to[at] = best;
-          positions[at] = position;
-        }
-      }
+    lines.for_each_band(kBand, 2, [&](int64_t offset, int64_t count) {
+      track_band<T, Reaches>(values.data<T>() + offset, indices.data<int64_t>() + offset,
+                             in.data<T>() + offset, lines, count);
     });
   });
   return {packed(values, self.dtype()), indices};

@@ -29,6 +29,13 @@ Tensor in_sorted_order(const Tensor& bounds, const Tensor& sorter) {
   return gather(bounds, -1, sorter);
 }
 
+template <bool kRight, class T>
+void search_row(int64_t* out, const T* values, int64_t count, const T* bounds, int64_t length) {
+  int64_t i = 0;
+  for (; i + 8 <= count; i += 8) find_buckets<kRight, 8>(out + i, values + i, bounds, length);
+  for (; i < count; ++i) find_buckets<kRight, 1>(out + i, values + i, bounds, length);
+}
+
 Tensor search(const Tensor& bounds, const Tensor& self, bool out_int32, bool right,
               std::optional<std::string_view> side, const Tensor& sorter) {
   if (side) {
@@ -56,14 +63,12 @@ Tensor search(const Tensor& bounds, const Tensor& self, bool out_int32, bool rig
     const int64_t grain = grain_for(2 + 2 * std::bit_width(static_cast<uint64_t>(length)));
     visit<float, double, int64_t>(values.dtype(), [&]<class T>() {
       parallel_for(out.numel(), grain, [&](int64_t i, int64_t end) {
-        const T* in = values.data<T>();
-        int64_t* buckets = out.data<int64_t>();
         while (i < end) {
-          const T* row = sorted.data<T>() + i / per_row * length;
-          for (const int64_t stop = std::min(end, round_up(i + 1, per_row)); i < stop; ++i) {
-            buckets[i] =
-                right ? bucket_of<true>(row, length, in[i]) : bucket_of<false>(row, length, in[i]);
-          }
+          const int64_t count = std::min(end, round_up(i + 1, per_row)) - i;
+          (right ? search_row<true, T>
+                 : search_row<false, T>)(out.data<int64_t>() + i, values.data<T>() + i, count,
+                                         sorted.data<T>() + i / per_row * length, length);
+          i += count;
         }
       });
     });

@@ -5,19 +5,23 @@
 
 namespace rushlight {
 
-// How many of the sorted bounds lie below the value, or with kRight, not above it. NaN lies above
-// every bound, and a bound that is NaN above every number.
-template <bool kRight, class T>
-int64_t bucket_of(const T* bounds, int64_t count, T value) {
-  if (count == 0 || value != value) return count;
-  const auto passes = [value](T bound) { return kRight ? bound <= value : bound < value; };
-  int64_t first = 0;
-  while (count > 1) {
-    const int64_t half = count / 2;
-    first += half & -int64_t{passes(bounds[first + half - 1])};
-    count -= half;
+// For each of kCount values, how many of the sorted bounds lie below it, or with kRight, not above
+// it. NaN lies above every bound, and a bound that is NaN above every number. The searches advance
+// together, which hides the wait for each load.
+template <bool kRight, int kCount, class T>
+void find_buckets(int64_t* out, const T* values, const T* bounds, int64_t length) {
+  const auto passes = [](T value, T bound) { return kRight ? bound <= value : bound < value; };
+  int64_t first[kCount] = {};
+  for (int64_t left = length; left > 0;) {
+    const int64_t half = left > 1 ? left / 2 : 1;
+#pragma GCC unroll 8
+    for (int k = 0; k < kCount; ++k) {
+      first[k] += half * passes(values[k], bounds[first[k] + half - 1]);
+    }
+    left -= half;
   }
-  return first + passes(bounds[first]);
+#pragma GCC unroll 8
+  for (int k = 0; k < kCount; ++k) out[k] = values[k] == values[k] ? first[k] : length;
 }
 
 }  // namespace rushlight

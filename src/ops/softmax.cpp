@@ -8,29 +8,27 @@
 namespace rushlight {
 namespace {
 
-// The work for one element, and for starting a row, in additions.
-constexpr int64_t kElementCost = 2;
-constexpr int64_t kRowCost = 64;
-
 // Goes backward if there is a gradient, and `self` is then the forward pass's result.
 Tensor run_softmax(const Tensor& self, const Tensor& grad, int64_t dim, bool logarithm) {
   const Lines lines(self.sizes(), dim);
   if (!is_floating(self.dtype()) && self.numel() > 0) fail_unsupported(self.dtype());
+  // A few long columns would leave most lanes idle, so they are turned into rows.
+  if (lines.inner > 1 && lines.inner < 8 && lines.length >= 64) {
+    const auto turned = [dim](const Tensor& x) { return x.defined() ? transpose(x, dim, -1) : x; };
+    return packed(turned(run_softmax(turned(self), turned(grad), -1, logarithm)));
+  }
   const DType dtype = is_half(self.dtype()) ? DType::Float32 : self.dtype();
   const Tensor out = allocate(self.sizes(), self.options(dtype));
   if (!out.has_data()) return out;
   const Tensor in = packed(self, dtype);
   const Tensor packed_grad = packed(grad, dtype);
   visit<float, double>(dtype, [&]<class T>() {
-    const auto run = [&](int64_t offset, int64_t count) {
+    lines.for_each_band(kernels::kWidestSoftmax, 2, [&](int64_t offset, int64_t count) {
       const T* grad_start = grad.defined() ? packed_grad.data<T>() + offset : nullptr;
       kernels::softmax(kernels::SoftmaxTile<T>{out.data<T>() + offset, in.data<T>() + offset,
                                                grad_start, count, lines.length, lines.inner},
                        logarithm);
-    };
-    if (lines.inner > 1) return lines.for_each_band(kernels::kWidestSoftmax, kElementCost, run);
-    parallel_for(lines.outer, grain_for(lines.length * kElementCost + kRowCost),
-                 [&](int64_t begin, int64_t end) { run(begin * lines.length, end - begin); });
+    });
   });
   return out;
 }

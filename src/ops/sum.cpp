@@ -36,13 +36,17 @@ Tensor sum_gradient(const Tensor& grad, Ints sizes, DType dtype, OptionalInts di
 
 Tensor mean_gradient(const Tensor& grad, Ints sizes, OptionalInts dim, bool keepdim) {
   const Reduction reduction(sizes, *dim, keepdim);
-  return reduction.spread(grad / reduction.count());
+  return reduction.spread(grad / std::max<int64_t>(reduction.count(), 1));
 }
 
 Tensor sum_of_numbers(const Tensor& self, OptionalInts dim, bool keepdim,
-                      std::optional<DType> dtype) {
+                      std::optional<DType> asked) {
   check(!is_complex(self.dtype()), "does not support {} input", self.dtype());
-  return sum(is_floating(self.dtype()) ? where(self == self, self, 0) : self, dim, keepdim, dtype);
+  const DType dtype = accumulation_dtype(self, asked);
+  if (!is_floating(dtype))
+    return sum(where(self == self, self, number(false)), dim, keepdim, dtype);
+  const Reduction reduction(self.sizes(), *dim, keepdim);
+  return packed(reduction.fold(rounded_to(self, dtype), Fold::SumOfNumbers, dtype), dtype);
 }
 
 Tensor mean_of_numbers(const Tensor& self, OptionalInts dim, bool keepdim,
@@ -89,10 +93,17 @@ const Op mean_dim_op =
         mean_over)
         .gradient("self", "grad, self.sizes, dim, keepdim", mean_gradient);
 
-const Op nansum_op = composite(
-    "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
-    "Tensor",
-    sum_of_numbers);
+const Op nansum_op =
+    primitive(
+        "nansum(Tensor self, int[1]? dim=None, bool keepdim=False, *, ScalarType? dtype=None) -> "
+        "Tensor",
+        sum_of_numbers)
+        .gradient("self", "grad, self, dim, keepdim",
+                  [](const Tensor& grad, const Tensor& self, OptionalInts dim, bool keepdim) {
+                    return where(self == self, Reduction(self.sizes(), *dim, keepdim).restore(grad),
+                                 0);
+                  });
+
 const Op nanmean_op = composite(
                           "nanmean(Tensor self, int[1]? dim=None, bool keepdim=False, *, "
                           "ScalarType? dtype=None) -> Tensor",

@@ -34,7 +34,7 @@ Moments moments_of(const Tensor& self, const Reduction& reduction) {
     const Tensor excess = reduction.fold(self, Fold::Deviations, self.dtype(), center);
     center = center + nan_to_num(excess, 0, 0, 0) / std::max<int64_t>(reduction.count(), 1);
   }
-  return {center, reduction.fold(self, Fold::Squares, self.dtype(), center)};
+  return {center, reduction.fold(self, Fold::WideSquares, self.dtype(), center)};
 }
 
 template <bool kRoot>

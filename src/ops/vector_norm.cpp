@@ -1,5 +1,6 @@
 // Norms of vectors, and what is measured or scaled by them.
 #include <cmath>
+#include <limits>
 
 #include "ops/reduction.h"
 #include "ops/walk.h"
@@ -19,21 +20,31 @@ Tensor scaled_norm(const Tensor& magnitudes, double order, Ints dims, bool keepd
   return plain(magnitudes / Reduction(magnitudes.sizes(), dims, keepdim).restore(scale)) * scale;
 }
 
+Tensor sum_of_squares(const Tensor& self, const Reduction& reduction, Fold fold) {
+  if (!is_complex(self.dtype())) return reduction.fold(self, fold, self.dtype());
+  return sum_of_squares(real(self), reduction, fold) + sum_of_squares(imag(self), reduction, fold);
+}
+
+// Whether no square has overflowed, and none that counts has underflowed.
+bool is_in_range(const Tensor& totals) {
+  return visit<float, double>(totals.dtype(), [&]<class T>() {
+    using Limits = std::numeric_limits<T>;
+    constexpr T kLeast = Limits::min() / Limits::epsilon() / Limits::epsilon();
+    const T* total = totals.data<T>();
+    int outside = 0;
+    for (int64_t i = 0, count = totals.numel(); i < count; ++i) {
+      outside |= (total[i] < kLeast) | (total[i] > Limits::max());
+    }
+    return outside == 0;
+  });
+}
+
 Tensor euclidean_norm(const Tensor& self, Ints dims, bool keepdim) {
   const Reduction reduction(self.sizes(), dims, keepdim);
-  const DType part = real_dtype(self.dtype());
-  const auto squares_of = [&](const Tensor& x) { return reduction.fold(x, Fold::Squares, part); };
-  const Tensor total =
-      part == self.dtype() ? squares_of(self) : squares_of(real(self)) + squares_of(imag(self));
-  if (!total.has_data()) return total;
-  // The squares of narrower types always fit in float64.
-  bool in_range = true;
-  double* values = total.data<double>();
-  for (int64_t i = 0, count = total.numel(); i < count; ++i) {
-    in_range &= values[i] > 1e-280 && values[i] < 1e308;
-    values[i] = std::sqrt(values[i]);
-  }
-  return in_range || part != DType::Float64 ? total : scaled_norm(abs(self), 2, dims, keepdim);
+  const Tensor totals = sum_of_squares(self, reduction, Fold::Squares);
+  if (!totals.has_data() || is_in_range(totals)) return sqrt(totals);
+  if (totals.dtype() == DType::Float64) return scaled_norm(abs(self), 2, dims, keepdim);
+  return sqrt(sum_of_squares(self, reduction, Fold::WideSquares));
 }
 
 Tensor norm_of_order(const Tensor& self, double order, Ints dims, bool keepdim) {

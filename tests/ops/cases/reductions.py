@@ -141,6 +141,7 @@ for name in ("softmax", "log_softmax"):
         name,
         *along(),
         S(T(3, 5), 1, Lib("float64")),
+        S(T(2, 70, 3), 1),
         S(T(values=[[1000.0, -inf, 0.0], [1.0, nan, 2.0], [-inf, -inf, -inf]]), 1),
         dtypes=FLOATING,
         errors=BAD_DIM,
