@@ -37,8 +37,11 @@ void mark_as_view(TensorImpl& view, const Tensor& parent) {
 void forget_private_bases(Result& result) {
   for (const Tensor& tensor : result.tensors) {
     TensorImpl* impl = tensor.impl();
-    if (impl && impl->base && impl->base->use_count() == 1 && !impl->base->host_object &&
-        impl->use_count() == 1) {
+    if (!impl || !impl->base) continue;
+    // After a change in place, the view's history has yet to be taken from its base.
+    const bool awaits_history = tensor.requires_grad() && impl->view_version != tensor.version();
+    if (impl->base->use_count() == 1 && !impl->base->host_object && impl->use_count() == 1 &&
+        !awaits_history) {
       impl->base = {};
       impl->view_origin = ViewOrigin::Plain;
     }
