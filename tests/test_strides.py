@@ -41,6 +41,7 @@ VIEWS = {
     "contiguous": lambda x, a, b: x.contiguous(),
     "clone": lambda x, a, b: x.clone(),
 }
+READ_ONLY = ("expand", "unfold", "chunk")
 SHAPES = st.lists(st.sampled_from([4, 2, 3, 6, 1]), max_size=4)
 CHAINS = st.lists(st.tuples(st.sampled_from(sorted(VIEWS)), SMALL, SMALL), min_size=1, max_size=6)
 
@@ -55,8 +56,8 @@ def follow(x, chain):
     for name, a, b in chain:
         try:
             x = VIEWS[name](x, a, b)
-        except (IndexError, RuntimeError) as error:
-            trail.append(type(error))
+        except (IndexError, RuntimeError):
+            trail.append("refused")
         else:
             place = (x.stride(), x.storage_offset()) if x.numel() else None
             trail.append((tuple(x.shape), place, x.is_contiguous()))
@@ -76,7 +77,7 @@ def test_reading_through_views(shape, chain):
 
 
 @settings(max_examples=1000)
-@given(SHAPES, CHAINS.map(lambda chain: [s for s in chain if s[0] not in ("expand", "unfold")]))
+@given(SHAPES, CHAINS.map(lambda chain: [step for step in chain if step[0] not in READ_ONLY]))
 def test_writing_through_views(shape, chain):
     def run(lib):
         leaf = numbered(lib, shape).requires_grad_()

@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "kernels/convert.h"
+#include "kernels/short_copy.h"
 
 namespace rushlight::kernels {
 namespace {
 
 constexpr int64_t kTransposeTile = 16;
-constexpr int64_t kLeastMemcpyBytes = 64;
 constexpr int64_t kLeastSimdRow = 16;
 
 template <class T>
@@ -123,9 +123,11 @@ void move_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
       char* row = out.data + r * out.row_step;
       for (int64_t c = 0; c < columns; ++c) store(row + c * kSize, value);
     }
-  } else if (in.column_step == kSize && columns * kSize >= kLeastMemcpyBytes) {
+  } else if (in.column_step == -kSize) {
     for (int64_t r = 0; r < rows; ++r) {
-      std::memcpy(out.data + r * out.row_step, in.data + r * in.row_step, columns * kSize);
+      char* __restrict to = out.data + r * out.row_step;
+      const char* __restrict from = in.data + r * in.row_step;
+      for (int64_t c = 0; c < columns; ++c) store(to + c * kSize, load<T>(from - c * kSize));
     }
   } else {
     const bool transposes = in.row_step == kSize && std::min(rows, columns) >= 8;
@@ -136,6 +138,12 @@ void move_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
 }  // namespace
 
 void cast_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
+  if (out.dtype == in.dtype && is_packed(out) && is_packed(in) && columns > 1) {
+    return with_run_copier(columns * size_of(out.dtype), [=](const auto& copy) {
+      for (int64_t r = 0; r < rows; ++r)
+        copy(out.data + r * out.row_step, in.data + r * in.row_step);
+    });
+  }
   // A loop over very short rows spends its time starting them.
   if (columns < 4 && rows > 4 * columns) {
     std::swap(out.row_step, out.column_step);

@@ -3,11 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/short_copy.h"
+
 namespace rushlight::kernels {
 namespace {
 
-constexpr int64_t kLeastMemcpyBytes = 32;
-constexpr int64_t kPrefetchedRows = 8;
+constexpr int64_t kPrefetchedRows = 16;
 constexpr int64_t kPrefetchedBytes = 256;
 constexpr int64_t kCacheLine = 64;
 
@@ -27,7 +28,7 @@ char* place_of_row(const IndexedBlock& block, int64_t r) {
 // Whether one index places a whole row, which is packed on both sides.
 bool has_packed_rows(const IndexedBlock& block, int64_t itemsize) {
   return block.index.column_step == 0 && block.base.column_step == itemsize &&
-         block.values.column_step == itemsize && block.columns * itemsize >= kLeastMemcpyBytes;
+         block.values.column_step == itemsize && block.columns > 1;
 }
 
 // The hardware cannot guess where the next rows lie.
@@ -47,7 +48,7 @@ void for_each_place(const IndexedBlock block, const Visit& visit) {
     char* const values = block.values.data + r * block.values.row_step;
     char* const base = block.base.data + r * block.base.row_step;
     char* const indices = block.index.data + r * block.index.row_step;
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (int64_t c = 0; c < block.columns; ++c) {
       const int64_t i = at<int64_t>(indices, c, block.index.column_step);
       visit(at<T>(base + i * block.step, c, block.base.column_step),
@@ -115,10 +116,12 @@ void read_indexed(const IndexedBlock& block) {
     });
   }
   const int64_t bytes = block.columns * size_of(block.base.dtype);
-  for (int64_t r = 0; r < block.rows; ++r) {
-    prefetch_row(block, r + kPrefetchedRows, bytes);
-    std::memcpy(block.values.data + r * block.values.row_step, place_of_row(block, r), bytes);
-  }
+  with_run_copier(bytes, [=](const auto& copy) {
+    for (int64_t r = 0; r < block.rows; ++r) {
+      prefetch_row(block, r + kPrefetchedRows, bytes);
+      copy(block.values.data + r * block.values.row_step, place_of_row(block, r));
+    }
+  });
 }
 
 DType merging_dtype(DType dtype, Merge merge) {

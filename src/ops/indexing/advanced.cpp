@@ -26,7 +26,7 @@ class Selection {
   Ints sizes() const { return sizes_; }
   Places places_in(const Tensor& self) const;
   // The result keeps the order in memory of the tensor, and then that of the indices.
-  Dims result_strides(const Tensor& base) const;
+  Dims result_strides(const Tensor& self, const Tensor& base) const;
 
  private:
   void add_mask(const Tensor& self, const Tensor& mask, int64_t dim);
@@ -161,13 +161,17 @@ Places Selection::places_in(const Tensor& self) const {
   return {base, offsets, 1, extent(self.sizes(), self.strides())};
 }
 
-Dims Selection::result_strides(const Tensor& base) const {
+Dims Selection::result_strides(const Tensor& self, const Tensor& base) const {
+  const auto is_plain = [](const Term& term) { return term.index.dim() < 2; };
+  if (self.is_contiguous() && !Ints(sizes_).contains(1) && std::ranges::all_of(terms_, is_plain)) {
+    return contiguous_strides(sizes_);
+  }
+  Dims padded = joined(Dims(position_, 1), index_sizes_);
+  padded.resize(sizes_.size(), 1);
   SmallVector<Dims, 4> lists{Dims(base.strides())};
   for (const Term& term : terms_) {
-    if (index_sizes_.size() < 2) break;
-    Dims& strides = lists.emplace_back(position_, 0);
-    strides.append(broadcast_strides(term.index.sizes(), term.index.strides(), index_sizes_));
-    strides.resize(sizes_.size(), 0);
+    const Dims own = broadcast_strides(term.index.sizes(), term.index.strides(), index_sizes_);
+    lists.push_back(broadcast_strides(padded, *view_strides(index_sizes_, own, padded), sizes_));
   }
   SmallVector<Ints, 4> spans;
   for (const Dims& strides : lists) spans.push_back(strides);
@@ -177,8 +181,8 @@ Dims Selection::result_strides(const Tensor& base) const {
 Tensor index_kernel(const Tensor& self, Tensors indices) {
   const Selection selection(self, indices);
   const Places places = selection.places_in(self);
-  Tensor out =
-      allocate_strided(selection.sizes(), selection.result_strides(places.base), self.options());
+  Tensor out = allocate_strided(selection.sizes(), selection.result_strides(self, places.base),
+                                self.options());
   read_places(out, places);
   return out;
 }

@@ -89,6 +89,20 @@ class Scatter {
     write(target, element, merge);
   }
 
+  // How many values are averaged in each place. Dimensions along which the index only repeats are
+  // left at size 1.
+  Tensor counts(bool include_self) const {
+    Dims places(self_.sizes());
+    Dims sent(index_.sizes());
+    for (int64_t d = 0; d < std::min(places.size(), sent.size()); ++d) {
+      if (d != dim_ && sent[d] == places[d] && checked_.size(d) == 1) places[d] = sent[d] = 1;
+    }
+    const Tensor index = expand(checked_, sent);
+    Tensor counts = ones(places, self_.options(DType::Int64));
+    if (!include_self) scatter_(counts, dim_, index, Scalar(0));
+    return scatter_add_(counts, dim_, index, expand(ones({}, counts.options()), sent));
+  }
+
  private:
   const Tensor& self_;
   int64_t dim_;
@@ -110,15 +124,12 @@ Merge merge_named(std::string_view name) {
 
 void scatter_mean(const Scatter& plan, const Tensor& self, const Tensor& values,
                   bool include_self) {
-  const Tensor counts = ones(self.sizes(), self.options(DType::Int64));
+  const Tensor counts = plan.counts(include_self);
   const Tensor sums = cast(self, kernels::merging_dtype(self.dtype(), Merge::Add));
-  if (!include_self) {
-    plan.write(counts, 0, Merge::Assign);
-    plan.write(sums, 0, Merge::Assign);
-  }
-  plan.write(counts, 1, Merge::Add);
+  if (!include_self) plan.write(sums, 0, Merge::Assign);
   plan.write(sums, cast(values, sums.dtype()), Merge::Add);
-  copy_elements(self, is_inexact(self.dtype()) ? sums / counts : floor_divide(sums, counts));
+  copy_(self, is_inexact(self.dtype()) ? div_(sums, cast(counts, sums.dtype()))
+                                       : floor_divide(sums, counts));
 }
 
 void scatter_reduce_kernel(const Tensor& self, int64_t dim, const Tensor& index, const Tensor& src,
@@ -126,6 +137,7 @@ void scatter_reduce_kernel(const Tensor& self, int64_t dim, const Tensor& index,
   const Reduction reduction = reduction_named(name);
   const Scatter plan(self, dim, index);
   const Tensor values = plan.values_from(src);
+  if (index.numel() == 0) return;
   if (reduction == Reduction::Mean) return scatter_mean(plan, self, values, include_self);
   if (reduction == Reduction::Sum || reduction == Reduction::Product) {
     if (!include_self) plan.write(self, reduction == Reduction::Sum ? 0 : 1, Merge::Assign);

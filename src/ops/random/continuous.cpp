@@ -11,38 +11,32 @@ namespace {
 using Format = std::optional<MemoryFormat>;
 using kernels::kNormalGroup;
 
+// Rounding can carry a number up to the bound that it must stay below. It then wraps to `from`.
 template <class T>
-void draw_uniform(const Tensor& self, T from, T to, Generator* generator) {
-  check(std::isfinite(to - from), "the distance from {} to {} exceeds the range of {}", from, to,
+void draw_uniform(const Tensor& self, double from, double to, Generator* generator) {
+  using Wide = std::conditional_t<kIsHalf<T>, float, T>;
+  const auto start = static_cast<Wide>(from);
+  const Wide width = static_cast<Wide>(to) - start;
+  check(std::isfinite(width), "the distance from {} to {} exceeds the range of {}", from, to,
         self.dtype());
-  draw_tiles<T>(self, generator, [&](Twister& twister, T* tile, int64_t /*start*/, int64_t count) {
-    next_uniforms(twister, tile, count, from, to - from);
-  });
-}
-
-// Rounding can carry a number up to the bound that it must stay below.
-template <class T>
-void wrap_upper_bound(const Tensor& self, double from, double to) {
-  const auto bound = convert<double>(convert<T>(to));
-  for_each_element<T>(self, [bound, low = convert<T>(from)](T& x) {
-    if (convert<double>(x) == bound) x = low;
-  });
+  const auto bound = convert<Wide>(convert<T>(to));
+  const auto reaches_bound = [=](Wide x) { return convert<Wide>(convert<T>(x)) >= bound; };
+  const bool may_wrap = reaches_bound(std::fma(std::nextafter(Wide(1), Wide(0)), width, start));
+  draw_tiles<Wide>(self, generator,
+                   [&](Twister& twister, Wide* tile, int64_t /*start*/, int64_t count) {
+                     next_uniforms(twister, tile, count, start, width);
+                     if (may_wrap) std::replace_if(tile, tile + count, reaches_bound, start);
+                   });
 }
 
 void uniform_kernel(const Tensor& self, double from, double to, Generator* generator) {
   if (is_complex(self.dtype())) return uniform_kernel(view_as_real(self), from, to, generator);
-  check_floating(self);
-  Scalar(from).check_fits(self.dtype());
-  Scalar(to).check_fits(self.dtype());
-  check(from <= to, "expected from <= to, but got from={} and to={}", from, to);
-  if (self.dtype() == DType::Float64) {
-    draw_uniform(self, from, to, generator);
-  } else {
-    draw_uniform(self, static_cast<float>(from), static_cast<float>(to), generator);
-  }
-  if (from == 0 && to == 1 && !is_half(self.dtype())) return;
-  visit<float, double, Float16, BFloat16>(self.dtype(),
-                                          [&]<class T>() { wrap_upper_bound<T>(self, from, to); });
+  visit<float, double, Float16, BFloat16>(self.dtype(), [&]<class T>() {
+    Scalar(from).check_fits(self.dtype());
+    Scalar(to).check_fits(self.dtype());
+    check(from <= to, "expected from <= to, but got from={} and to={}", from, to);
+    draw_uniform<T>(self, from, to, generator);
+  });
 }
 
 // Elements past the last whole group come from one more group, which overlaps it.

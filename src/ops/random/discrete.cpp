@@ -157,26 +157,30 @@ void geometric_kernel(const Tensor& self, double p, Generator* generator) {
 }
 
 template <class T>
-void check_weights(Span<T> weights) {
-  bool any_positive = false;
-  for (const T weight : weights) {
-    check(weight >= 0 && std::isfinite(weight),
-          "a probability must be finite and not negative, but got {}", weight);
-    any_positive |= weight > 0;
-  }
-  check(any_positive, "a distribution's probabilities cannot all be zero");
+void check_weight(T weight) {
+  if (weight >= 0 && weight <= std::numeric_limits<T>::max()) return;
+  fail("a probability must be finite and not negative, but got {}", static_cast<double>(weight));
+}
+
+void check_total(double total) {
+  check(total > 0 && std::isfinite(total), "cannot draw by probabilities that sum to {}", total);
 }
 
 // Each category's exponential clock runs at the rate of its weight; they are drawn as they ring.
 template <class T>
 void choose_distinct(Span<T> weights, T* waits, int64_t* out, int64_t samples) {
-  // Even a speed that underflows must beat that of a weight of zero.
+  int64_t first = 0;
+  T fastest = 0;
   for (int64_t i = 0; i < weights.size(); ++i) {
+    check_weight(weights[i]);
+    // Even a speed that underflows must beat that of a weight of zero.
     waits[i] =
         weights[i] > 0 ? std::max(weights[i] / waits[i], std::numeric_limits<T>::denorm_min()) : 0;
+    if (waits[i] > fastest) fastest = waits[first = i];
   }
+  if (fastest == 0) check_total(0);
   if (samples == 1) {
-    *out = std::max_element(waits, waits + weights.size()) - waits;
+    *out = first;
     return;
   }
   std::vector<int64_t> order(weights.size());
@@ -191,13 +195,17 @@ void choose_distinct(Span<T> weights, T* waits, int64_t* out, int64_t samples) {
 
 template <class T>
 void choose_with_replacement(Span<T> weights, const double* units, int64_t* out, int64_t samples) {
-  std::vector<T> cumulative(weights.size());
-  std::partial_sum(weights.begin(), weights.end(), cumulative.begin());
-  const T total = cumulative.back();
-  check(std::isfinite(total), "the sum of the probabilities overflows");
-  for (T& share : cumulative) share /= total;
+  const Scratch<T> cumulative(weights.size());
+  T total = 0;
+  for (int64_t i = 0; i < weights.size(); ++i) {
+    check_weight(weights[i]);
+    cumulative[i] = total += weights[i];
+  }
+  check_total(total);
+  const T* first = cumulative.data();
+  const auto is_below = [total](double unit, T sum) { return unit < sum / total; };
   for (int64_t i = 0; i < samples; ++i) {
-    out[i] = std::upper_bound(cumulative.begin(), cumulative.end(), units[i]) - cumulative.begin();
+    out[i] = std::upper_bound(first, first + weights.size(), units[i], is_below) - first;
   }
 }
 
@@ -225,7 +233,6 @@ Tensor multinomial_kernel(const Tensor& self, int64_t samples, bool replacement,
                    for (int64_t r = begin; r < end; ++r) {
                      const Span<T> row(weights.data<T>() + r * categories, categories);
                      int64_t* chosen = out.data<int64_t>() + r * samples;
-                     check_weights(row);
                      if (is_distinct) {
                        choose_distinct(row, noise.data<T>() + r * categories, chosen, samples);
                      } else {

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/overlap.h"
 #include "ops/define.h"
 #include "ops/walk.h"
 
@@ -19,12 +20,11 @@ std::pair<int64_t, int64_t> columns_in(int64_t row, int64_t columns, int64_t dia
   return {std::clamp<int64_t>(edge, 0, columns), columns};
 }
 
+// Both tensors are contiguous, and may be the same.
 template <Triangle kTriangle>
-Tensor triangle_kernel(const Tensor& self, int64_t diagonal) {
+void keep_triangle(const Tensor& out, const Tensor& self, int64_t diagonal) {
   check(self.dim() >= 2, "expected at least 2 dimensions, but got shape {}", self.sizes());
-  Tensor out = allocate(self.sizes(), self.options());
-  if (!out.has_data()) return out;
-  const Tensor source = packed(self);
+  if (!out.has_data()) return;
   const int64_t rows = self.size(-2);
   const int64_t columns = self.size(-1);
   const int64_t itemsize = self.itemsize();
@@ -32,14 +32,32 @@ Tensor triangle_kernel(const Tensor& self, int64_t diagonal) {
     for (int64_t line = begin, row = begin % rows; line < end; ++line) {
       const auto [first, last] = columns_in<kTriangle>(row, columns, diagonal);
       char* to = out.bytes() + line * columns * itemsize;
-      const char* from = source.bytes() + line * columns * itemsize;
-      std::memcpy(to + first * itemsize, from + first * itemsize, (last - first) * itemsize);
+      const char* from = self.bytes() + line * columns * itemsize;
+      if (to != from)
+        std::memcpy(to + first * itemsize, from + first * itemsize, (last - first) * itemsize);
       std::memset(first > 0 ? to : to + last * itemsize, 0, (columns - last + first) * itemsize);
       if (++row == rows) row = 0;
     }
   });
+}
+
+template <Triangle kTriangle>
+Tensor triangle_kernel(const Tensor& self, int64_t diagonal) {
+  Tensor out = allocate(self.sizes(), self.options());
+  keep_triangle<kTriangle>(out, packed(self), diagonal);
   return out;
 }
+
+template <Triangle kTriangle>
+void triangle_in_place(const Tensor& self, int64_t diagonal) {
+  check_writable(self);
+  const Tensor target = packed(self);
+  keep_triangle<kTriangle>(target, target, diagonal);
+  if (!target.is_same(self)) copy_elements(self, target);
+}
+
+Tensor lower_gradient(const Tensor& grad, int64_t diagonal) { return tril(grad, diagonal); }
+Tensor upper_gradient(const Tensor& grad, int64_t diagonal) { return triu(grad, diagonal); }
 
 template <Triangle kTriangle>
 Tensor triangle_indices(int64_t rows, int64_t columns, int64_t offset, const Options& asked) {
@@ -121,15 +139,21 @@ Tensor diagonal_blocks(Tensors tensors) {
 
 const Op tril_op =
     primitive("tril(Tensor self, int diagonal=0) -> Tensor", triangle_kernel<Triangle::Lower>)
-        .gradient("self", "grad, diagonal",
-                  [](const Tensor& grad, int64_t diagonal) { return tril(grad, diagonal); })
-        .with_in_place();
+        .gradient("self", "grad, diagonal", lower_gradient);
+
+const Op tril_in_place_op = primitive("tril_(Tensor(a!) self, int diagonal=0) -> Tensor(a!)",
+                                      triangle_in_place<Triangle::Lower>)
+                                .gradient("self", "grad, diagonal", lower_gradient)
+                                .method_only();
 
 const Op triu_op =
     primitive("triu(Tensor self, int diagonal=0) -> Tensor", triangle_kernel<Triangle::Upper>)
-        .gradient("self", "grad, diagonal",
-                  [](const Tensor& grad, int64_t diagonal) { return triu(grad, diagonal); })
-        .with_in_place();
+        .gradient("self", "grad, diagonal", upper_gradient);
+
+const Op triu_in_place_op = primitive("triu_(Tensor(a!) self, int diagonal=0) -> Tensor(a!)",
+                                      triangle_in_place<Triangle::Upper>)
+                                .gradient("self", "grad, diagonal", upper_gradient)
+                                .method_only();
 
 const Op tril_indices_op =
     primitive("tril_indices(int row, int col, int offset=0, *, Options options) -> Tensor",

@@ -7,18 +7,24 @@
 namespace rushlight {
 namespace {
 
-// Element i is value_at(i), which is worked out in a wide type and rounded once.
-template <class ValueAt>
+// Element i is value_at(i), which is worked out in a wide type and rounded once. It is asked for
+// whole groups, even past the end, so that the loop vectorises.
+template <class Position, class ValueAt>
 Tensor tabulated(int64_t count, const Options& options, const ValueAt& value_at) {
-  using Wide = decltype(value_at(int64_t{0}));
-  constexpr int64_t kTile = 256;
+  using Wide = decltype(value_at(Position()));
+  constexpr int kGroup = 8;
+  constexpr int64_t kTile = 64 * kGroup;
   Tensor out = allocate(count, options);
   if (!out.has_data()) return out;
   parallel_for(count, kParallelGrain, [&](int64_t begin, int64_t end) {
     std::array<Wide, kTile> tile;
-    for (; begin < end; begin += kTile) {
+    for (const ValueAt local = value_at; begin < end; begin += kTile) {
       const int64_t length = std::min(kTile, end - begin);
-      for (int64_t i = 0; i < length; ++i) tile[i] = value_at(begin + i);
+      for (int64_t i = 0; i < length; i += kGroup) {
+        const auto position = static_cast<Position>(begin + i);
+#pragma GCC unroll 8
+        for (int k = 0; k < kGroup; ++k) tile[i + k] = local(position + k);
+      }
       kernels::cast_plane({out.bytes() + begin * out.itemsize(), out.dtype(), out.itemsize(), 0},
                           {reinterpret_cast<char*>(tile.data()), dtype_of<Wide>(), sizeof(Wide), 0},
                           1, length);
@@ -53,15 +59,15 @@ Tensor progression(const Scalar& start, const Scalar& step, int64_t count, const
   const DType dtype = *options.dtype;
   if (dtype == DType::Bool || is_complex(dtype)) fail_unsupported(dtype);
   if (is_floating(dtype)) {
-    return tabulated(count, options,
-                     [first = start.to<double>(), stride = step.to<double>()](int64_t i) {
-                       return first + stride * static_cast<double>(i);
-                     });
+    return tabulated<double>(count, options,
+                             [first = start.to<double>(), stride = step.to<double>()](double i) {
+                               return first + stride * i;
+                             });
   }
-  return tabulated(count, options,
-                   [first = start.to<int64_t>(), stride = step.to<int64_t>()](int64_t i) {
-                     return static_cast<int64_t>(first + static_cast<uint64_t>(stride) * i);
-                   });
+  return tabulated<uint64_t>(
+      count, options, [first = start.to<int64_t>(), stride = step.to<int64_t>()](uint64_t i) {
+        return static_cast<int64_t>(first + stride * i);
+      });
 }
 
 Tensor arange_kernel(const Scalar& start, const Scalar& end, const Scalar& step,
@@ -71,6 +77,7 @@ Tensor arange_kernel(const Scalar& start, const Scalar& end, const Scalar& step,
   if (options.dtype == DType::Int64 && !is_whole) {
     // The length is that of the truncated numbers, for this dtype alone.
     progression_length(start, end, step, false);
+    check<ErrorKind::Value>(step.to<int64_t>() != 0, "a step of {} is zero as an integer", step);
     return arange_kernel(start.to<int64_t>(), end.to<int64_t>(), step.to<int64_t>(), options);
   }
   return progression(start, step, progression_length(start, end, step, false), options);
@@ -81,12 +88,11 @@ template <class T>
 auto spaced(const Scalar& start, const Scalar& end, int64_t steps) {
   const T first = start.to<T>();
   const T last = end.to<T>();
-  const T stride = (last - first) / static_cast<double>(steps - 1);
-  return [=](int64_t i) {
-    if (i == 0 || i == steps - 1) return i == 0 ? first : last;
-    return i < steps / 2 ? first + stride * static_cast<double>(i)
-                         : last - stride * static_cast<double>(steps - 1 - i);
-  };
+  const auto intervals = static_cast<double>(steps - 1);
+  const T stride = steps > 1 ? (last - first) / intervals : T();
+  const auto middle = static_cast<double>(std::max<int64_t>(steps / 2, 1));
+  return
+      [=](double i) { return i < middle ? first + stride * i : last - stride * (intervals - i); };
 }
 
 Options spacing_options(const Scalar& start, const Scalar& end, int64_t steps,
@@ -105,17 +111,18 @@ Tensor linspace_kernel(const Scalar& start, const Scalar& end, int64_t steps,
                        const Options& asked) {
   const Options options = spacing_options(start, end, steps, asked);
   if (is_complex(*options.dtype))
-    return tabulated(steps, options, spaced<Complex128>(start, end, steps));
+    return tabulated<double>(steps, options, spaced<Complex128>(start, end, steps));
   if (is_floating(*options.dtype))
-    return tabulated(steps, options, spaced<double>(start, end, steps));
-  return tabulated(steps, options, spaced<double>(start.to<int64_t>(), end.to<int64_t>(), steps));
+    return tabulated<double>(steps, options, spaced<double>(start, end, steps));
+  return tabulated<double>(steps, options,
+                           spaced<double>(start.to<int64_t>(), end.to<int64_t>(), steps));
 }
 
 Tensor logspace_kernel(const Scalar& start, const Scalar& end, int64_t steps, double base,
                        const Options& asked) {
   const Options options = spacing_options(start, end, steps, asked);
   const auto powers = [&](const auto& exponent) {
-    return tabulated(steps, options, [&](int64_t i) { return std::pow(base, exponent(i)); });
+    return tabulated<double>(steps, options, [&](double i) { return std::pow(base, exponent(i)); });
   };
   if (is_complex(*options.dtype)) return powers(spaced<Complex128>(start, end, steps));
   if (is_floating(*options.dtype) || steps == 1) return powers(spaced<double>(start, end, steps));

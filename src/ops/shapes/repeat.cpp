@@ -1,11 +1,14 @@
 // Operators that copy a tensor's elements into another order, or several times over.
 #include <algorithm>
+#include <vector>
 
 #include "ops/define.h"
 #include "ops/walk.h"
 
 namespace rushlight {
 namespace {
+
+constexpr int64_t kLeastTiledRow = 64;
 
 Tensor flip_kernel(const Tensor& self, Ints dims) {
   const Dims flipped = wrap_dims(dims, self.dim());
@@ -94,6 +97,14 @@ Tensor repeat_kernel(const Tensor& self, Ints repeats) {
   Dims sizes;
   for (int64_t d = 0; d < tiles.size(); d += 2)
     sizes.push_back(checked_mul(tiles[d], tiles[d + 1]));
+  const int64_t across = repeats.empty() ? 1 : repeats.back();
+  if (self.dim() > 1 && self.numel() > kParallelGrain && across > 1 &&
+      sizes.back() < kLeastTiledRow) {
+    // Tiles this narrow would spend their time being started, whereas cat goes down whole bands.
+    const Tensor wide = packed(cat(std::vector(across, self), -1));
+    const bool is_done = product(sizes) == wide.numel();
+    return is_done ? view(wide, sizes) : repeat_kernel(wide, joined(repeats.drop_last(), 1));
+  }
   Tensor out = allocate(sizes, self.options());
   const Dims strides = interleaved(Dims(repeats.size(), 0), self.strides(), 0);
   copy_elements(restrided(out, tiles, contiguous_strides(tiles), 0),

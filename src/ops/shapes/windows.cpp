@@ -9,16 +9,18 @@
 namespace rushlight {
 namespace {
 
-// `shape` maps [0, 1] to the window. A periodic window leaves out the point at 1.
+// `shape` maps [0, 1] to the window, and is symmetric. A periodic window leaves out the point at 1.
 Tensor sampled(int64_t length, bool periodic, const Options& asked,
                FunctionRef<double(double)> shape) {
   const Options options = asked.or_else(default_dtype());
   check(is_inexact(*options.dtype), "expected a floating-point dtype, but got {}", *options.dtype);
   check(length >= 0, "the window's length cannot be negative, but it is {}", length);
   const Tensor window = allocate(length, options.with(DType::Float64));
-  const auto intervals = static_cast<double>(periodic ? length : length - 1);
-  for (int64_t i = 0; window.has_data() && i < length; ++i) {
-    window.data<double>()[i] = length == 1 ? 1 : shape(static_cast<double>(i) / intervals);
+  const int64_t intervals = periodic ? length : length - 1;
+  double* points = window.has_data() ? window.data<double>() : nullptr;
+  for (int64_t i = 0; points && 2 * i <= intervals; ++i) {
+    points[i] = length == 1 ? 1 : shape(static_cast<double>(i) / static_cast<double>(intervals));
+    if (intervals - i < length) points[intervals - i] = points[i];
   }
   return packed(window, *options.dtype);
 }

@@ -160,6 +160,7 @@ op(
         for reduce in ("prod", "mean", "amax", "amin")
         for included in (True, False)
     ),
+    S(T(), 0, Index(1, below=1), T(), "mean"),
     dtypes=(*FLOATS, "int64"),
     errors=[S(T(3), 0, Index(values=[0]), T(1), "sum")],
 )
