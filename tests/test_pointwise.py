@@ -49,7 +49,10 @@ def test_accuracy_over_all_floats(name):
     assert_within_ulps(name, ULPS[name], ARGUMENTS)
 
 
-@pytest.mark.parametrize("name", "exp expm1 log log1p tanh sin cos floor ceil trunc round".split())
+@pytest.mark.parametrize(
+    "name",
+    ["exp", "expm1", "log", "log1p", "tanh", "sin", "cos", "floor", "ceil", "trunc", "round"],
+)
 def test_accuracy_over_all_doubles(name):
     rng = np.random.default_rng(0)
     anything = rng.integers(0, 2**64, 50_000, dtype=np.uint64).view(np.float64)
@@ -138,3 +141,17 @@ def test_sinc_has_derivatives_at_zero():
     (curvature,) = rl.autograd.grad(slope.sum(), x)
     assert slope.tolist() == pytest.approx([0, -(math.pi**2) / 3e4], rel=1e-5)
     assert curvature.tolist() == pytest.approx([-(math.pi**2) / 3] * 2, rel=1e-5)
+
+
+def test_gradients_keep_a_complex_number_in_full():
+    z = rl.ones(1, dtype=rl.complex128, requires_grad=True)
+    (z * 0.1j).backward(rl.ones_like(z))
+    assert z.grad.item() == -0.1j
+
+
+def test_absurd_degrees_do_not_hang():
+    x = rl.tensor([0.5], dtype=rl.float64)
+    assert rl.special.legendre_polynomial_p(x, math.inf).isnan().item()
+    assert abs(rl.special.chebyshev_polynomial_t(x, 10**18).item()) <= 1
+    with pytest.raises(RuntimeError, match="too high"):
+        rl.special.legendre_polynomial_p(x, 10**18)

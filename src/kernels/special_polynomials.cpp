@@ -1,7 +1,9 @@
 // Orthogonal polynomials, from their three-term recurrences.
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
+#include "core/error.h"
 #include "kernels/special.h"
 
 namespace rushlight::kernels::special {
@@ -10,7 +12,8 @@ namespace {
 // next(k, P(k), P(k-1)) gives P(k+1), and P(0) is 1.
 template <class Next>
 double recur(double degree, double first, Next next) {
-  if (std::isnan(degree)) return degree;
+  if (!std::isfinite(degree)) return std::numeric_limits<double>::quiet_NaN();
+  check(degree < 0x1p31, "the degree {} is too high for a recurrence to reach", degree);
   if (degree < 1) return degree > -1 ? 1 : 0;
   double previous = 1;
   double current = first;
@@ -25,7 +28,7 @@ double recur(double degree, double first, Next next) {
 // The four kinds differ only in P(1). Each is T(n) + (P(1) - x) U(n-1), which has a closed form.
 double chebyshev(double x, double degree, double first) {
   constexpr double kLongestRecurrence = 256;
-  if (!(degree > kLongestRecurrence)) {
+  if (degree <= kLongestRecurrence || !std::isfinite(degree)) {
     return recur(degree, first,
                  [&](double, double p, double before) { return 2 * x * p - before; });
   }

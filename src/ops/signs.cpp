@@ -39,6 +39,22 @@ void check_parts(const Tensor& first, const Tensor& second) {
   check_same_dtype(first, second);
 }
 
+Tensor interleave(const Tensor& re, const Tensor& im) {
+  check_parts(re, im);
+  const Dims sizes = broadcast_sizes(re.sizes(), im.sizes());
+  const Dims re_strides = broadcast_strides(re.sizes(), re.strides(), sizes);
+  const Dims im_strides = broadcast_strides(im.sizes(), im.strides(), sizes);
+  const Dims order = memory_order(sizes, {Ints(re_strides), Ints(im_strides)});
+  const Options options = (im.is_meta() ? im : re).options(complex_dtype(re.dtype()));
+  Tensor out = allocate_strided(sizes, strides_in_order(sizes, order), options);
+  visit<float, double>(re.dtype(), [&]<class T>() {
+    for_each_element<std::complex<T>, T, T>({out, re, im}, [](std::complex<T>& z, T x, T y) {
+      z = {x, y};
+    });
+  });
+  return out;
+}
+
 }  // namespace
 
 const Op positive_op = composite("positive(Tensor(a) self) -> Tensor(a)", [](const Tensor& self) {
@@ -114,25 +130,10 @@ const Op angle_op = pointwise("angle(Tensor self) -> Tensor")
                           return where(z == 0, 0, grad * Complex128(0, 1) / conj(z));
                         });
 
-const Op complex_op =
-    primitive("complex(Tensor real, Tensor imag) -> Tensor", [](const Tensor& re,
-                                                                const Tensor& im) {
-      check_parts(re, im);
-      const Dims sizes = broadcast_sizes(re.sizes(), im.sizes());
-      const Tensor& model = re.sizes() == Ints(sizes) ? re : im;
-      Tensor out = allocate_strided(
-          sizes,
-          model.sizes() == Ints(sizes) ? dense_strides_like(model) : contiguous_strides(sizes),
-          (im.is_meta() ? im : re).options(complex_dtype(re.dtype())));
-      visit<float, double>(re.dtype(), [&]<class T>() {
-        for_each_element<std::complex<T>, T, T>({out, re, im}, [](std::complex<T>& z, T x, T y) {
-          z = {x, y};
-        });
-      });
-      return out;
-    }).gradient("real, imag", "grad", [](const Tensor& grad) {
-      return std::tuple(real(grad), imag(grad));
-    });
+const Op complex_op = primitive("complex(Tensor real, Tensor imag) -> Tensor", interleave)
+                          .gradient("real, imag", "grad", [](const Tensor& grad) {
+                            return std::tuple(real(grad), imag(grad));
+                          });
 
 const Op polar_op = composite("polar(Tensor abs, Tensor angle) -> Tensor",
                               [](const Tensor& radius, const Tensor& phase) {
