@@ -1,7 +1,11 @@
 """Each layer against PyTorch's: repr, initial state, outputs, gradients and updated buffers."""
 
-import pytest
+import io
 
+import pytest
+import torch
+
+import rushlight
 from tests.sides import same_error_on_both, same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -137,6 +141,15 @@ def test_layer(layer, arguments):
         }
 
     same_on_both(program, 1e-4)
+
+
+@pytest.mark.parametrize(("layer", "arguments"), [x for x in LAYERS if "Lazy" not in x[0]], ids=str)
+def test_a_layer_saved_whole_by_pytorch_runs(layer, arguments):
+    original = evaluate(torch, f"nn.{layer}", [])
+    torch.save(original, file := io.BytesIO())
+    loaded = rushlight.load(io.BytesIO(file.getvalue()), weights_only=False)
+    modules = {rushlight: loaded, torch: original}
+    same_on_both(lambda lib: evaluate(lib, f"lambda f: f({arguments})", [])(modules[lib]), 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,13 @@ def test_deep_copies_keep_shared_layers_and_hooks(lib):
     return clone[2] is clone[3], clone.last is model.last, clone(lib.rand(5, 3))
 
 
+@on_both
+def test_a_partial_state_keeps_the_rest(lib):
+    layer = lib.nn.Linear(2, 2)
+    layer.__setstate__({"note": 1})
+    return layer.note, layer.weight, layer.state_dict()
+
+
 def test_a_model_is_freed_without_the_collector():
     gc.disable()
     try:

@@ -60,6 +60,8 @@ def _run(arguments: list[str]) -> None:
     elif first in ("-c", "-"):
         _set_program_folder("")
         source, name = (rest[0], "<string>") if first == "-c" else (sys.stdin.read(), "<stdin>")
+        if first == "-":
+            vars(main).update(__file__=name, __cached__=None)
         exec(compile(source, name, "exec"), vars(main))
     else:
         _run_path(os.path.join(os.getcwd(), first), main)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import rushlight
 
 _DEFAULTS = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
-_PROFILES = {
+_PROFILES: dict[str, dict[str, Any]] = {
     "default": _DEFAULTS,
     "short": _DEFAULTS | {"precision": 2, "edgeitems": 2},
     "full": _DEFAULTS | {"threshold": math.inf},
@@ -41,20 +39,6 @@ def set_printoptions(
     given = dict(precision=precision, threshold=threshold, edgeitems=edgeitems, linewidth=linewidth)
     _options.update(_PROFILES.get(profile or "", {}))
     _options.update({name: x for name, x in given.items() if x is not None}, sci_mode=sci_mode)
-
-
-def get_printoptions() -> dict[str, Any]:
-    return dict(_options)
-
-
-@contextlib.contextmanager
-def printoptions(**options: Any) -> Iterator[None]:
-    before = get_printoptions()
-    set_printoptions(**options)
-    try:
-        yield
-    finally:
-        _options.update(before)
 
 
 class _RealStyle:

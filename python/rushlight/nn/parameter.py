@@ -78,9 +78,10 @@ class UninitializedTensorMixin:
         self.data = rushlight.empty(shape, device=device or self.device, dtype=dtype or self.dtype)
         self.__class__ = self.cls_to_become
 
-    @property
-    def shape(self) -> Any:
+    def _missing_shape(self) -> Any:
         raise RuntimeError("a lazy module's tensor has no shape until the module's first call")
+
+    shape: Any = property(_missing_shape)
 
     def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
         return memo.setdefault(id(self), type(self)(self.requires_grad, self.device, self.dtype))

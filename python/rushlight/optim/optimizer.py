@@ -15,7 +15,8 @@ from rushlight.nn.modules.module import clear_gradients
 from rushlight.utils.hooks import RemovableHandle, add_hook
 
 ParamsT = Iterable[Tensor] | Iterable[dict[str, Any]] | Iterable[tuple[str, Tensor]]
-Group = StateDict = dict[str, Any]
+Group = dict[str, Any]
+StateDict = dict[str, Any]
 Hook = Callable[..., Any]
 
 required: Any = type("Required", (), {"__repr__": lambda self: "<required parameter>"})()

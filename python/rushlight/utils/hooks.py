@@ -30,8 +30,9 @@ class RemovableHandle:
         self.remove()
 
     def __getstate__(self) -> tuple[Any, int, list[Any]]:
-        tables = [reference() for reference in self._tables]
-        first, *extras = [OrderedDict() if table is None else table for table in tables]
+        first, *extras = [
+            OrderedDict[int, Any]() if ref() is None else ref() for ref in self._tables
+        ]
         return first, self.id, extras
 
     def __setstate__(self, state: tuple[Any, int, list[Any]]) -> None:

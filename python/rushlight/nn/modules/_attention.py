@@ -58,7 +58,7 @@ class MultiheadAttention(Layer):
         ]:
             for tensor in tensors:
                 if tensor is not None:
-                    fill(tensor)  # type: ignore[operator]
+                    fill(tensor)
 
     def forward(
         self,

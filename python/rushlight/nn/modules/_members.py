@@ -44,7 +44,7 @@ class MirroredTable(dict[str, Any]):
         if module is not None and vars(module).get(name, _ABSENT) is previous:
             del vars(module)[name]
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         if name not in self:
             return super().pop(name, *default)
         value = self[name]

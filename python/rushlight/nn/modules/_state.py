@@ -108,7 +108,7 @@ class Stateful(Members):
         if is_lazy(source) and is_lazy(target):
             return None
         if is_lazy(target):
-            target.materialize(source.shape)  # type: ignore[attr-defined]
+            target.materialize(source.shape)
         if target.dim() == 0 and source.shape == (1,):
             source = source[0]
         if source.shape != target.shape:

@@ -129,17 +129,20 @@ class Module(Hooked, Stateful):
         return {name: value for name, value in vars(self).items() if name not in mirrors}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        attributes, mirrors = vars(self), set(mirrored_names(state))
-        attributes.update(self._fresh_state())
+        fresh, mirrors = self._fresh_state(), set(mirrored_names(state))
+        vars(self).update(fresh | vars(self))
         for name, value in state.items():
-            # A shallow copy shares its original's tables, and reads them through `__getattr__`.
-            shared = isinstance(value, MirroredTable | CallHooks)
-            if name in TABLES and not shared or name in CALL_TABLES and not shared and not value:
-                attributes[name].update(value)
+            # Pickles hold plain tables. A shallow copy shares its original's, and so reads its
+            # members through `__getattr__`.
+            is_shared = isinstance(value, MirroredTable | CallHooks)
+            if name in TABLES and not is_shared:
+                self._disown(vars(self)[name])
+                vars(self)[name] = table = MirroredTable(self)
+                table.update(value)
             elif name in CALL_TABLES:
-                setattr(self, name, value)
+                setattr(self, name, value if value or is_shared else fresh[name])
             elif name not in mirrors:
-                attributes[name] = value
+                vars(self)[name] = value
 
     def get_submodule(self, target: str) -> Module:
         module = self

@@ -96,6 +96,7 @@ class MaxUnpool3d(_MaxUnpoolNd):
 
 
 class _AvgPoolNd(_Pool):
+    divisor_override: int | None = None
     _shown = "kernel_size stride padding"
 
     def __init__(
@@ -108,10 +109,10 @@ class _AvgPoolNd(_Pool):
         divisor_override: int | None = None,
     ) -> None:
         super().__init__(ceil_mode=ceil_mode, count_include_pad=count_include_pad)
-        window = kernel_size, kernel_size if stride is None else stride, padding
-        self.kernel_size, self.stride, self.padding = (
-            map(_single, window) if self._dims == 1 else window
-        )
+        window: Any = kernel_size, kernel_size if stride is None else stride, padding
+        if self._dims == 1:
+            window = map(_single, window)
+        self.kernel_size, self.stride, self.padding = window
         self.divisor_override = divisor_override
 
     def forward(self, input: Tensor) -> Tensor:

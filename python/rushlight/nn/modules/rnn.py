@@ -121,7 +121,7 @@ class RNNBase(_Recurrent):
 
     def _weights(self, suffix: str) -> list[Any]:
         names = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
-        return [getattr(self, name + suffix) for name in names]
+        return [getattr(self, name + suffix, None) for name in names]
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
@@ -269,8 +269,12 @@ class RNNCell(RNNCellBase):
         device: Any = None,
         dtype: Any = None,
     ) -> None:
-        self.nonlinearity, self.mode = nonlinearity, f"RNN_{nonlinearity.upper()}"
+        self.nonlinearity = nonlinearity
         super().__init__(input_size, hidden_size, bias, device, dtype)
+
+    @property
+    def mode(self) -> str:
+        return f"RNN_{self.nonlinearity.upper()}"
 
 
 class LSTMCell(RNNCellBase):

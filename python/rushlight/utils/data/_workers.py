@@ -144,7 +144,7 @@ class WorkerPool:
         self._pending: collections.deque[int] = collections.deque()  # Who owes each next batch.
         self._epoch = 0
         self.close = weakref.finalize(self, _stop, os.getpid(), self._pipes, self._processes)
-        context = loader.multiprocessing_context or multiprocessing
+        context: Any = loader.multiprocessing_context or multiprocessing
         context = multiprocessing.get_context(context) if isinstance(context, str) else context
         for worker in range(loader.num_workers):
             ours, theirs = context.Pipe()
