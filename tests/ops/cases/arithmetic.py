@@ -53,8 +53,10 @@ for name in ("add", "sub", "mul", "truediv", "lt", "eq"):
     )
 
 op("neg", S(T(3, 37)), S(T()), dtypes=ALL, large=[S(T(301, 403))])
-op("conj", S(T(3, 4)), dtypes=ALL)
-op("conj_physical", S(T(3, 4)), dtypes=ALL)
+# Conjugation is done at once, so a complex result is a copy.
+op("conj", S(T(3, 4)), dtypes=ALL, without="aliasing")
+# A real input is copied, where PyTorch returns it.
+op("conj_physical", S(T(3, 4)), dtypes=ALL, without="aliasing")
 op(
     "where",
     S(Mask(3, 37), T(3, 37), T(3, 37)),
@@ -74,4 +76,6 @@ op(
     S(T(3, 4), Mask(3, 1), -inf).only(*FLOATING),
     dtypes=ALL,
     errors=[S(T(3), T(3), 1), S(T(3), Mask(4), 1), S(T(3), Mask(3), T(2))],
+    # The result follows its input's layout, where PyTorch's is always contiguous.
+    without="layout_strides",
 )

@@ -44,7 +44,8 @@ view_op("transpose", S(CUBE, 0, 2), S(CUBE, -1, -1), S(T(), 0, -1), errors=[S(CU
 view_op("t", S(T(2, 3)), S(T(3)), S(T()), errors=[S(CUBE)])
 view_op("Tensor.T", S(T(2, 3)), S(T(3)))
 view_op("Tensor.mT", S(CUBE), errors=[S(T(3))])
-view_op("Tensor.mH", S(CUBE), errors=[S(T(3))])
+# Conjugation is done at once, so a complex result is a copy.
+view_op("Tensor.mH", S(CUBE), errors=[S(T(3))], without="aliasing")
 view_op(
     "Tensor.expand",
     S(T(3, 1), 2, 3, 4),
