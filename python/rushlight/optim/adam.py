@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from rushlight._C import _VariableFunctions as ops
-
 from rushlight import Tensor
+from rushlight._C import _VariableFunctions as ops
 from rushlight.optim.optimizer import BuiltinOptimizer, Group, ParamsT
 
 _MOMENTS = ("exp_avg", "exp_avg_sq")

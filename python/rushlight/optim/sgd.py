@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from rushlight._C import _VariableFunctions as ops
-
 import rushlight
 from rushlight import Tensor
+from rushlight._C import _VariableFunctions as ops
 from rushlight.optim.optimizer import BuiltinOptimizer, Group, ParamsT
 
 

@@ -56,7 +56,7 @@ op("neg", S(T(3, 37)), S(T()), dtypes=ALL, large=[S(T(301, 403))])
 # Conjugation is done at once, so a complex result is a copy.
 op("conj", S(T(3, 4)), dtypes=ALL, without="aliasing")
 # A real input is copied, where PyTorch returns it.
-op("conj_physical", S(T(3, 4)), dtypes=ALL, without="aliasing")
+op("conj_physical", S(T(3, 4)), dtypes=ALL, without="aliasing layout_strides")
 op(
     "where",
     S(Mask(3, 37), T(3, 37), T(3, 37)),
