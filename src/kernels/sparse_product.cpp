@@ -4,7 +4,10 @@
 #include <array>
 #include <atomic>
 #include <complex>
+#include <cstring>
+#include <limits>
 #include <type_traits>
+#include <utility>
 
 #include "core/threads.h"
 #include "kernels/target.h"
@@ -22,14 +25,17 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 // Terms are summed in blocks of this many, which bounds the rounding error of a long row.
 constexpr int64_t kBlock = 512;
-constexpr int64_t kPanelVectors = 4;
+constexpr int kPanelVectors = 4;
+// From this length on, a row repays several sums, which take kStep entries at a time.
+constexpr int64_t kLongRow = 24;
+constexpr int kStep = 8;
 // Rows of the dense matrix are fetched this many entries early, if it outgrows the cache.
 constexpr int64_t kLookAhead = 12;
 constexpr int64_t kCachedBytes = 1 << 20;
 constexpr int64_t kLineBytes = 64;
 
-// A vector of T, or one element for the types that have no vectors.
-template <class T, bool = std::is_floating_point_v<T>>
+// A vector of at most kMost elements, or one element for the types that have no vectors.
+template <class T, int64_t kMost = 64, bool = std::is_floating_point_v<T>>
 struct Lanes {
   using Vector = T;
   static constexpr int64_t kCount = 1;
@@ -40,9 +46,9 @@ struct Lanes {
   static HWY_INLINE T total(T x) { return x; }
 };
 
-template <class T>
-struct Lanes<T, true> {
-  using Tag = hn::ScalableTag<T>;
+template <class T, int64_t kMost>
+struct Lanes<T, kMost, true> {
+  using Tag = hn::CappedTag<T, kMost>;
   using Vector = hn::Vec<Tag>;
   static constexpr auto kCount = static_cast<int64_t>(hn::MaxLanes(Tag()));
   static HWY_INLINE Vector splat(T x) { return hn::Set(Tag(), x); }
@@ -96,16 +102,14 @@ struct Panel {
   bool adds;
 };
 
-template <int kVectors, class Matrix, class T>
+template <class L, int kVectors, class Matrix, class T>
 HWY_INLINE bool multiply_panel(const Matrix& matrix, const Panel<T>& panel) {
-  using L = Lanes<T>;
   constexpr int64_t kBytes = kVectors * L::kCount * sizeof(T);
   const auto lanes_of = [&](int v) { return v == kVectors - 1 ? panel.tail : L::kCount; };
-  typename L::Vector sums[kVectors];
-  for (auto& sum : sums) sum = L::splat(0);
-  for (int64_t e = panel.first; e < panel.last; ++e) {
-    if (!is_below(matrix.columns[e], matrix.depth)) [[unlikely]]
+  const auto add_entry = [&](int64_t e, typename L::Vector* sums) {
+    if (!is_below(matrix.columns[e], matrix.depth)) [[unlikely]] {
       return false;
+    }
     if (e < panel.fetch_until) {
       const uintptr_t ahead = reinterpret_cast<uintptr_t>(panel.dense) +
                               matrix.columns[e + kLookAhead] * (panel.width * sizeof(T));
@@ -117,9 +121,25 @@ HWY_INLINE bool multiply_panel(const Matrix& matrix, const Panel<T>& panel) {
     const auto value = L::splat(matrix.values[e]);
     for (int v = 0; v < kVectors; ++v) {
       const T* in = row + v * L::kCount;
-      sums[v] = L::multiply_add(value, v == kVectors - 1 ? L::load(in, panel.tail) : L::load(in),
-                                sums[v]);
+      const auto factor = v == kVectors - 1 ? L::load(in, panel.tail) : L::load(in);
+      sums[v] = L::multiply_add(value, factor, sums[v]);
     }
+    return true;
+  };
+
+  typename L::Vector sums[kVectors];
+  for (auto& sum : sums) sum = L::splat(0);
+  int64_t e = panel.first;
+  if (kVectors == 1 && panel.last - e >= kLongRow) {
+    // A second sum hides the latency of the first.
+    auto other = L::splat(0);
+    for (; e + 1 < panel.last; e += 2) {
+      if (!add_entry(e, sums) || !add_entry(e + 1, &other)) return false;
+    }
+    sums[0] = sums[0] + other;
+  }
+  for (; e < panel.last; ++e) {
+    if (!add_entry(e, sums)) return false;
   }
   for (int v = 0; v < kVectors; ++v) {
     T* out = panel.out + v * L::kCount;
@@ -128,66 +148,119 @@ HWY_INLINE bool multiply_panel(const Matrix& matrix, const Panel<T>& panel) {
   return true;
 }
 
-template <class Matrix, class T = typename Matrix::Value>
-bool times_matrix(const Matrix matrix, int64_t begin, int64_t end, const T* dense, int64_t width,
-                  T* out) {
-  constexpr int64_t kLanes = Lanes<T>::kCount;
-  constexpr int64_t kPanelWidth = kPanelVectors * kLanes;
-  const bool fetches = matrix.depth * width > kCachedBytes / static_cast<int64_t>(sizeof(T));
-  const int64_t fetch_until = fetches ? matrix.count - kLookAhead : 0;
+// Calls block(row, first, last, is_later) for each block of each row, even an empty row, for as
+// long as it returns true.
+template <class Matrix, class Block>
+HWY_INLINE bool for_each_block(const Matrix& matrix, int64_t begin, int64_t end,
+                               const Block& block) {
+  int64_t start = matrix.offsets[begin];
+  if (start < 0) return false;
   for (int64_t row = begin; row < end; ++row) {
-    const int64_t start = matrix.offsets[row];
     const int64_t stop = matrix.offsets[row + 1];
-    if (start < 0 || stop < start || stop > matrix.count) return false;
-    for (int64_t first = start; first == start || first < stop; first += kBlock) {
-      for (int64_t column = 0; column < width; column += kPanelWidth) {
-        const int64_t left = std::min(width - column, kPanelWidth);
-        const int64_t vectors = ceil_div(left, kLanes);
-        const Panel<T> panel{dense + column,
-                             width,
-                             out + row * width + column,
-                             first,
-                             std::min(first + kBlock, stop),
-                             left - (vectors - 1) * kLanes,
-                             fetch_until,
-                             first != start};
-        const bool in_bounds = vectors == 4   ? multiply_panel<4>(matrix, panel)
-                               : vectors == 1 ? multiply_panel<1>(matrix, panel)
-                               : vectors == 2 ? multiply_panel<2>(matrix, panel)
-                                              : multiply_panel<3>(matrix, panel);
-        if (!in_bounds) return false;
-      }
+    if (stop < start || stop > matrix.count) return false;
+    for (bool is_later = false; !is_later || start < stop; is_later = true) {
+      const int64_t last = std::min(start + kBlock, stop);
+      if (!block(row, start, last, is_later)) return false;
+      start = last;
     }
   }
   return true;
 }
 
-template <class Matrix, class T = typename Matrix::Value>
-bool times_vector(const Matrix matrix, int64_t begin, int64_t end, const T* vector, T* out) {
-  for (int64_t row = begin; row < end; ++row) {
-    int64_t e = matrix.offsets[row];
-    const int64_t stop = matrix.offsets[row + 1];
-    if (e < 0 || stop < e || stop > matrix.count) return false;
-    T total{};
-    while (e < stop) {
-      const int64_t last = std::min(e + kBlock, stop);
-      T even{};
-      T odd{};
-      for (; e + 1 < last; e += 2) {
-        const int64_t first = matrix.columns[e];
-        const int64_t second = matrix.columns[e + 1];
-        if (!is_below(first, matrix.depth) || !is_below(second, matrix.depth)) return false;
-        even += matrix.values[e] * vector[first];
-        odd += matrix.values[e + 1] * vector[second];
-      }
-      if (e < last) {
-        if (!is_below(matrix.columns[e], matrix.depth)) return false;
-        even += matrix.values[e] * vector[matrix.columns[e]];
-        ++e;
-      }
-      total += even + odd;
+template <class L, bool kIsNarrow, class Matrix, class T>
+HWY_NOINLINE bool times_matrix(const Matrix matrix, int64_t begin, int64_t end, const T* dense,
+                               int64_t width, T* out) {
+  constexpr int64_t kPanelWidth = L::kCount == 1 ? 1 : kPanelVectors * L::kCount;
+  const bool fetches = matrix.depth * width > kCachedBytes / static_cast<int64_t>(sizeof(T));
+  const int64_t fetch_until = fetches ? matrix.count - kLookAhead : 0;
+  const auto block = [&](int64_t row, int64_t first, int64_t last, bool adds) {
+    Panel<T> panel{dense, width, out + row * width, first, last, width, fetch_until, adds};
+    if constexpr (kIsNarrow) return multiply_panel<L, 1>(matrix, panel);
+    for (int64_t column = 0; column < width; column += kPanelWidth) {
+      const int64_t left = std::min(width - column, kPanelWidth);
+      const int64_t vectors = L::kCount == 1 ? 1 : ceil_div(left, L::kCount);
+      panel.dense = dense + column;
+      panel.out = out + row * width + column;
+      panel.tail = left - (vectors - 1) * L::kCount;
+      const bool in_bounds = vectors == 4   ? multiply_panel<L, 4>(matrix, panel)
+                             : vectors == 1 ? multiply_panel<L, 1>(matrix, panel)
+                             : vectors == 2 ? multiply_panel<L, 2>(matrix, panel)
+                                            : multiply_panel<L, 3>(matrix, panel);
+      if (!in_bounds) return false;
     }
-    out[row] = total;
+    return true;
+  };
+  return for_each_block(matrix, begin, end, block);
+}
+
+// A column as an unsigned number. Loads are the limit, so 32-bit ones are read in pairs.
+template <class Index>
+HWY_INLINE uint64_t column_at(const Index* columns, int i) {
+  if constexpr (sizeof(Index) == sizeof(uint64_t)) return columns[i];
+  uint64_t pair = 0;
+  std::memcpy(&pair, columns + i / 2 * 2, sizeof(pair));
+  return i % 2 == 0 ? static_cast<uint32_t>(pair) : pair >> 32;
+}
+
+// Adds up a long row in blocks, all but its last few entries. The vectors are put together from
+// scalar loads, because the gather instructions of many processors are slower.
+template <class T, class Index>
+HWY_NOINLINE bool sum_long_row(const SparseRows<T, Index> matrix, int64_t first, int64_t last,
+                               const T* vector, T* total) {
+  using L = Lanes<T, 16 / sizeof(T)>;
+  const uint64_t limit =
+      std::min<uint64_t>(matrix.depth, uint64_t{std::numeric_limits<Index>::max()} + 1);
+  *total = 0;
+  for (int64_t e = first; e < last;) {
+    typename L::Vector sums[kStep / L::kCount];
+    for (auto& sum : sums) sum = L::splat(0);
+    for (const int64_t stop = std::min(e + kBlock, last); e < stop; e += kStep) {
+      HWY_UNROLL(8)
+      for (int v = 0; v < kStep / L::kCount; ++v) {
+        auto factors = L::splat(0);
+        HWY_UNROLL(4)
+        for (int lane = 0; lane < L::kCount; ++lane) {
+          const uint64_t column = column_at(matrix.columns + e, v * L::kCount + lane);
+          if (column >= limit) [[unlikely]] {
+            return false;
+          }
+          factors = hn::InsertLane(factors, lane, vector[column]);
+        }
+        const auto values = L::load(matrix.values + e + v * L::kCount);
+        sums[v] = L::multiply_add(values, factors, sums[v]);
+      }
+    }
+    for (int v = 1; v < kStep / L::kCount; ++v) sums[0] = sums[0] + sums[v];
+    *total += L::total(sums[0]);
+  }
+  return true;
+}
+
+template <class Matrix, class T>
+HWY_NOINLINE bool times_vector(const Matrix matrix, int64_t begin, int64_t end, const T* vector,
+                               T* out) {
+  using One = Lanes<T, 1>;
+  int64_t e = matrix.offsets[begin];
+  if (e < 0) return false;
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t stop = matrix.offsets[row + 1];
+    if (stop < e || stop > matrix.count) [[unlikely]] {
+      return false;
+    }
+    auto sum = One::splat(0);
+    if (stop - e >= kLongRow) [[unlikely]] {
+      const int64_t last = stop - (stop - e) % kStep;
+      if (!sum_long_row(matrix, std::exchange(e, last), last, vector, out + row)) return false;
+      sum = One::load(out + row);
+    }
+    for (; e < stop; ++e) {
+      const int64_t column = matrix.columns[e];
+      if (!is_below(column, matrix.depth)) [[unlikely]] {
+        return false;
+      }
+      sum = One::multiply_add(One::load(matrix.values + e), One::load(vector + column), sum);
+    }
+    One::store(out + row, sum);
   }
   return true;
 }
@@ -195,8 +268,13 @@ bool times_vector(const Matrix matrix, int64_t begin, int64_t end, const T* vect
 template <class Matrix, class T = typename Matrix::Value>
 bool multiply_range(const Matrix& matrix, int64_t begin, int64_t end, const T* dense, int64_t width,
                     T* out) {
-  if (width == 1) return times_vector(matrix, begin, end, dense, out);
-  return times_matrix(matrix, begin, end, dense, width, out);
+  if constexpr (std::is_floating_point_v<T>) {
+    using Narrow = Lanes<T, kLineBytes / 2 / sizeof(T)>;
+    if (width == 1) return times_vector(matrix, begin, end, dense, out);
+    if (width <= Narrow::kCount)
+      return times_matrix<Narrow, true>(matrix, begin, end, dense, width, out);
+  }
+  return times_matrix<Lanes<T>, false>(matrix, begin, end, dense, width, out);
 }
 
 template <class T>

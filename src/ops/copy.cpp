@@ -9,7 +9,9 @@ namespace {
 using Format = std::optional<MemoryFormat>;
 
 Tensor unchanged(const Tensor& grad) { return grad; }
-Tensor overwritten(const Tensor& grad) { return broadcast_zeros(grad.sizes(), grad.options()); }
+Tensor overwritten(const Tensor& grad) {
+  return grad.is_sparse() ? zeros_like(grad) : broadcast_zeros(grad.sizes(), grad.options());
+}
 
 void check_no_grad_history(const Tensor& self) {
   check(!self.requires_grad(), "cannot change the size or storage of a tensor that requires grad");

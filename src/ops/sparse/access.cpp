@@ -37,6 +37,11 @@ Tensor compressed_part(const Tensor& self) {
   return exposed(self, parts_of(self).*kPart);
 }
 
+template <const Op& kAccessor>
+Tensor copy_of(const Tensor& self) {
+  return clone(call_for_tensor(kAccessor.def(), {self}), MemoryFormat::Contiguous);
+}
+
 Scalar count_sparse_dims(const Tensor& self) {
   return self.is_sparse() ? parts_of(self).sparse_dims() : 0;
 }
@@ -166,6 +171,19 @@ const Op ccol_indices_op =
 const Op row_indices_op =
     composite("row_indices(Tensor(a) self) -> Tensor(a)", compressed_part<true, &Parts::indices>)
         .method_only();
+
+const Op indices_copy_op =
+    composite("indices_copy(Tensor self) -> Tensor", copy_of<indices_op>).function_only();
+const Op values_copy_op =
+    composite("values_copy(Tensor self) -> Tensor", copy_of<values_op>).function_only();
+const Op crow_indices_copy_op =
+    composite("crow_indices_copy(Tensor self) -> Tensor", copy_of<crow_indices_op>).function_only();
+const Op col_indices_copy_op =
+    composite("col_indices_copy(Tensor self) -> Tensor", copy_of<col_indices_op>).function_only();
+const Op ccol_indices_copy_op =
+    composite("ccol_indices_copy(Tensor self) -> Tensor", copy_of<ccol_indices_op>).function_only();
+const Op row_indices_copy_op =
+    composite("row_indices_copy(Tensor self) -> Tensor", copy_of<row_indices_op>).function_only();
 
 const Op nnz_op = composite("_nnz(Tensor self) -> int", [](const Tensor& self) {
                     return Scalar(parts_of(self).nnz());

@@ -97,6 +97,23 @@ Tensor masked(const Tensor& self, const Tensor& mask) {
   return sparse::with_values(mask, sparse::values_at(self, coordinates));
 }
 
+Tensor compress_rows(const Tensor& rows, int64_t size, bool out_int32) {
+  check(rows.dim() == 1 && is_integer(rows.dtype()),
+        "expected a vector of integers, but got {} of shape {}", rows.dtype(), rows.sizes());
+  const Tensor wide = cast(rows, DType::Int64);
+  sparse::check_indices(parts_of(_sparse_coo_tensor_unsafe(unsqueeze(wide, 0), wide, size)));
+  return cast(sparse::bucket_by(wide, size).offsets, out_int32 ? DType::Int32 : DType::Int64);
+}
+
+Tensor expand_rows(const Tensor& offsets, const Tensor& columns, bool out_int32, bool transpose) {
+  Options options;
+  options.layout = Layout::SparseCsr;
+  const Tensor pattern = sparse_compressed_tensor(offsets, columns, columns, options);
+  const Tensor coordinates =
+      sparse::stored_coordinates(parts_of(transpose ? mT(pattern) : pattern));
+  return cast(coordinates, out_int32 ? DType::Int32 : DType::Int64);
+}
+
 template <Layout kLayout>
 Tensor in_plain_layout(const Tensor& self, Count dense_dim) {
   return in_layout(self, kLayout, {}, dense_dim);
@@ -196,6 +213,17 @@ const Op coalesce_copy_op = composite("_coalesce(Tensor self) -> Tensor", [](con
 const Op coalesce_op = composite("coalesce(Tensor(a) self) -> Tensor(a)", [](const Tensor& self) {
                          return is_coalesced(self) ? self : _coalesce(self);
                        }).method_only();
+
+const Op convert_indices_to_csr_op = composite(
+                                         "_convert_indices_from_coo_to_csr(Tensor self, int size, "
+                                         "*, bool out_int32=False) -> Tensor",
+                                         compress_rows)
+                                         .function_only();
+
+const Op convert_indices_to_coo_op = composite(
+    "_convert_indices_from_csr_to_coo(Tensor crow_indices, Tensor col_indices, *, bool "
+    "out_int32=False, bool transpose=False) -> Tensor",
+    expand_rows);
 
 const Op sparse_mask_op =
     composite("sparse_mask(Tensor self, Tensor mask) -> Tensor", masked).method_only();

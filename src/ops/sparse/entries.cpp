@@ -70,8 +70,9 @@ struct Grid {
 
 Grid grid_of(const Entries& entries, const Format& format) {
   const Ints sizes = entries.sparse_sizes();
-  check(sizes.size() >= 2, "{} needs 2 sparse dimensions, but there are {} in the size {}",
-        format.layout, sizes.size(), entries.sizes);
+  check<ErrorKind::Index>(sizes.size() >= 2,
+                          "{} needs 2 sparse dimensions, but there are {} in the size {}",
+                          format.layout, sizes.size(), entries.sizes);
   const Ints matrix = sizes.last(2);
   const BlockSize block = format.block;
   check(block[0] > 0 && block[1] > 0 && matrix[0] % block[0] == 0 && matrix[1] % block[1] == 0,

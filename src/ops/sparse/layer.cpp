@@ -11,9 +11,9 @@ namespace rushlight::sparse {
 namespace {
 
 // The formulas of these would build a strided tensor of the input's whole size.
-constexpr std::array<std::string_view, 10> kFormulaIsDense{
-    "select.int", "unsqueeze",       "unbind.int",         "index_select", "cat",
-    "stack",      "sum.dim_IntList", "linalg_vector_norm", "view_as_real", "view_as_complex"};
+constexpr std::array<std::string_view, 9> kFormulaIsDense{
+    "select.int",      "unsqueeze",          "unbind.int",   "index_select",   "cat",
+    "sum.dim_IntList", "linalg_vector_norm", "view_as_real", "view_as_complex"};
 
 const Function& rule_of(const OpDef& op) { return op.rules[static_cast<int>(Layer::Sparse)]; }
 

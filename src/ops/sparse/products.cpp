@@ -77,7 +77,9 @@ Tensor batched_product(const Tensor& left, const Tensor& right) {
 // A reshape, after a broadcast to `broadcast`, for strided and sparse tensors alike.
 Tensor regrouped(const Tensor& tensor, Ints broadcast, Ints sizes) {
   if (tensor.sizes() == sizes) return tensor;
-  if (!tensor.is_sparse()) return reshape(expand(tensor, broadcast), sizes);
+  if (!tensor.is_sparse()) {
+    return reshape(tensor.sizes() == broadcast ? tensor : expand(tensor, broadcast), sizes);
+  }
   const Entries entries = sparse::broadcast_entries(sparse::entries_of(tensor), broadcast);
   check(entries.dense_sizes().empty(), "cannot multiply a sparse tensor that has dense dimensions");
   return sparse::stored_as(sparse::with_sparse_sizes(entries, sizes));
