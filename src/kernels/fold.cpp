@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include "kernels/target.h"
 
@@ -89,13 +90,14 @@ struct Folder {
     return across_lanes<Combine>(kTag, total);
   }
 
-  template <int kLength>
   static void short_rows(const FoldTile tile) {
     for (int64_t r = 0; r < tile.count; ++r) {
       const In* in = static_cast<const In*>(tile.in) + r * tile.stride;
       const V center = centers(tile, r, 1);
       V total = whole(in, center);
-      for (int i = 1; i < kLength; ++i) total = Combine::combine(total, whole(in + i, center));
+      if (tile.length > 1) total = Combine::combine(total, whole(in + 1, center));
+      if (tile.length > 2) total = Combine::combine(total, whole(in + 2, center));
+      if (tile.length > 3) total = Combine::combine(total, whole(in + 3, center));
       static_cast<Out*>(tile.out)[r] = hn::GetLane(total);
     }
   }
@@ -103,9 +105,7 @@ struct Folder {
   static void rows(const FoldTile& shared) {
     // Folding across lanes takes longer than these rows do one element at a time.
     using OneLane = Folder<In, Out, Combine, kTerm, hn::CappedTag<Out, 1>>;
-    if (shared.length == 2) return OneLane::template short_rows<2>(shared);
-    if (shared.length == 3) return OneLane::template short_rows<3>(shared);
-    if (shared.length == 4) return OneLane::template short_rows<4>(shared);
+    if (shared.length <= 4) return OneLane::short_rows(shared);
     const FoldTile tile = shared;
     for (int64_t r = 0; r < tile.count; ++r) {
       const In* in = static_cast<const In*>(tile.in) + r * tile.stride;
@@ -222,7 +222,8 @@ FoldLoops extreme_loops(Fold fold, DType dtype) {
   }
   if (dtype == DType::Float64) return Folder<double, double, Combine>::loops(fold);
   if (is_floating(dtype)) return Folder<float, float, Combine>::loops(fold);
-  return Folder<int64_t, int64_t, Combine>::loops(fold);
+  if (dtype == DType::Int64) return Folder<int64_t, int64_t, Combine>::loops(fold);
+  return Folder<int32_t, int32_t, Combine>::loops(fold);
 }
 
 FoldLoops vector_loops(Fold fold, DType dtype) {
@@ -254,7 +255,8 @@ FoldLoops vector_loops(Fold fold, DType dtype) {
     case Fold::Find:
       break;
   }
-  if (!is_floating(dtype)) return Finder<int64_t>::loops();
+  if (dtype == DType::Int64) return Finder<int64_t>::loops();
+  if (!is_floating(dtype)) return Finder<int32_t>::loops();
   return is_double ? Finder<double>::loops() : Finder<float>::loops();
 }
 
@@ -268,27 +270,30 @@ namespace {
 
 template <class T, class Combine, int kIdentity>
 struct ScalarFolder {
-  static T line(const T* in, int64_t length, int64_t step) {
-    if (length == 0) return T(kIdentity);
-    if (length > 16) {
-      const int64_t half = length / 2;
-      return Combine()(line(in, half, step), line(in + half * step, length - half, step));
-    }
-    T total = in[0];
-    for (int64_t i = 1; i < length; ++i) total = Combine()(total, in[i * step]);
-    return total;
+  static T row(const T* in, int64_t length) {
+    if (length <= 16) return std::accumulate(in + 1, in + length, in[0], Combine());
+    const int64_t half = length / 2;
+    return Combine()(row(in, half), row(in + half, length - half));
   }
 
-  template <bool kRows>
-  static void lines(const FoldTile& tile) {
-    for (int64_t i = 0; i < tile.count; ++i) {
-      const T* in = static_cast<const T*>(tile.in) + i * (kRows ? tile.stride : 1);
-      static_cast<T*>(tile.out)[i] = line(in, tile.length, kRows ? 1 : tile.stride);
+  static void rows(const FoldTile& tile) {
+    for (int64_t r = 0; r < tile.count; ++r) {
+      static_cast<T*>(tile.out)[r] =
+          row(static_cast<const T*>(tile.in) + r * tile.stride, tile.length);
+    }
+  }
+
+  static void columns(const FoldTile& tile) {
+    const T* in = static_cast<const T*>(tile.in);
+    T* out = static_cast<T*>(tile.out);
+    tile.length > 0 ? std::copy_n(in, tile.count, out) : std::fill_n(out, tile.count, T(kIdentity));
+    for (int64_t r = 1; r < tile.length; ++r) {
+      std::transform(out, out + tile.count, in + r * tile.stride, out, Combine());
     }
   }
 
   static FoldLoops loops(Fold merge, DType dtype) {
-    return {dtype, dtype, dtype, merge, lines<true>, lines<false>};
+    return {dtype, dtype, dtype, merge, rows, columns};
   }
 };
 

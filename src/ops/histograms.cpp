@@ -184,8 +184,10 @@ std::tuple<Tensor, Tensor> histogram_between(const Tensor& self, const Tensor& e
 const Op bincount_op = primitive(
     "bincount(Tensor self, Tensor? weights=None, int minlength=0) -> Tensor", count_values);
 
-const Op histc_op = primitive(
-    "histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor", count_in_even_bins);
+const Op histc_op =
+    primitive("histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0) -> Tensor",
+              count_in_even_bins)
+        .not_differentiable();
 
 const Op histogram_op = primitive(
     "histogram.bins_tensor(Tensor self, Tensor bins, *, Tensor? weight=None, bool density=False) "

@@ -13,6 +13,9 @@ using kernels::FoldTile;
 // A fold reads several elements in the time that a pointwise step takes.
 constexpr int64_t kFoldGrain = 4 * kParallelGrain;
 constexpr int64_t kWidestTile = 2048;
+// Tiles that have to be converted or gathered first are this small, to stay in the nearest cache.
+constexpr int64_t kStagedElements = 4096;
+constexpr int64_t kStagedWidth = 128;
 
 struct Axis {
   int64_t size = 1;
@@ -76,6 +79,10 @@ class Pass {
     by_rows_ = across_.size == 1 || along_.distance() < across_.distance();
     staged_ = source.dtype != loops.in || (by_rows_ ? along_ : across_).stride != 1;
     length_ = std::min(along_.size, by_rows_ ? kernels::kLongestRow : kernels::kLongestColumn);
+    if (staged_) {
+      length_ = std::min(length_,
+                         kStagedElements / (by_rows_ ? 1 : std::min(across_.size, kStagedWidth)));
+    }
     pieces_ = length_ == along_.size ? 1 : ceil_div(along_.size, length_);
   }
 
@@ -86,8 +93,7 @@ class Pass {
     if (!staged_ && pieces_ == 1 && outer_.empty() && lines_ * length_ < 2 * kFoldGrain) {
       return fold_tile({out, source_.data, lines_, length_, 0, source_.center}, nullptr);
     }
-    int64_t width = std::max<int64_t>(kernels::kLongestRow / length_, by_rows_ ? 1 : 64);
-    if (!by_rows_ && !staged_) width = kWidestTile;
+    const int64_t width = staged_ ? kStagedElements / length_ : kWidestTile;
     // Threads take whole vectors of columns, so that they seldom share a cache line.
     const int64_t unit = by_rows_ ? 1 : std::min<int64_t>(64, across_.size);
     const int64_t units = ceil_div(across_.size, unit);

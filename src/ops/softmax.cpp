@@ -20,8 +20,8 @@ Tensor run_softmax(const Tensor& self, const Tensor& grad, int64_t dim, bool log
   const DType dtype = is_half(self.dtype()) ? DType::Float32 : self.dtype();
   const Tensor out = allocate(self.sizes(), self.options(dtype));
   if (!out.has_data()) return out;
-  const Tensor in = packed(self, dtype);
-  const Tensor packed_grad = packed(grad, dtype);
+  const Tensor in = packed(cast(self, dtype));
+  const Tensor packed_grad = packed(cast(grad, dtype));
   visit<float, double>(dtype, [&]<class T>() {
     lines.for_each_band(kernels::kWidestSoftmax, 2, [&](int64_t offset, int64_t count) {
       const T* grad_start = grad.defined() ? packed_grad.data<T>() + offset : nullptr;

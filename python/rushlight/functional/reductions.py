@@ -11,8 +11,8 @@ from rushlight._C import _VariableFunctions as ops
 if TYPE_CHECKING:
     from rushlight._C import dtype as DType
 
-__all__ = ["histogramdd", "norm", "unique", "unique_consecutive"]
-METHODS = ["norm", "unique", "unique_consecutive"]
+__all__ = ["hash_tensor", "histogramdd", "norm", "unique", "unique_consecutive"]
+METHODS = ["hash_tensor", "norm", "unique", "unique_consecutive"]
 
 
 def norm(
@@ -80,3 +80,8 @@ def histogramdd(
         edges = ops._histogramdd_bin_edges(input, edges, range=range)
     counts = ops._histogramdd_from_bin_tensors(input, edges, weight=weight, density=density)
     return Histogram(counts, tuple(edges))
+
+
+def hash_tensor(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """Not available: Rushlight has no dtype for its result."""
+    raise NotImplementedError("hash_tensor: its result is torch.uint64, which Rushlight lacks")
