@@ -32,7 +32,7 @@ HWY_INLINE void accumulate(Part part, const float* x, const float* grad, int64_t
 void sum_runs(const ChannelLayout layout, int64_t rows, const float* x, const float* grad,
               float center, double& totals, double& products) {
   const int64_t n = layout.inner, stride = layout.channels * n;
-  const int64_t step = n >= 16 * kLanes ? 1 : 128 / ceil_div(n, kLanes);
+  const int64_t step = n >= 16 * kLanes ? 1 : 16;
   for (int64_t first = 0; first < rows; first += step) {
     TwoTotals sums;
     if (step == 1) {
@@ -82,7 +82,7 @@ void map_runs(const ChannelLayout layout, const ChannelAffine affine, const floa
       const Floats center = splat(affine.center[s]), scale = splat(affine.scale[s]);
       const Floats shift = splat(affine.shift[s]);
       const Floats grad_scale = splat(grad ? affine.grad_scale[s] : 0);
-      for_each_part(run * n, (run + 1) * n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+      for_each_overlapping_part(run * n, (run + 1) * n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
         const Floats y = hn::MulAdd(part.read(x) - center, scale, shift);
         part.write(out, grad ? hn::MulAdd(part.read(grad), grad_scale, y) : y);
       });
@@ -96,7 +96,7 @@ void map_rows(const ChannelLayout layout, const ChannelAffine affine, const floa
     const int64_t sample = row / layout.outer, s = sample * layout.channels;
     for (; row < std::min(end, (sample + 1) * layout.outer); ++row) {
       const int64_t at = row * layout.channels;
-      for_each_part(0, layout.channels, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+      for_each_overlapping_part(0, layout.channels, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
         Floats y = hn::MulAdd(part.read(x + at) - part.read(affine.center + s),
                               part.read(affine.scale + s), part.read(affine.shift + s));
         if (grad) y = hn::MulAdd(part.read(grad + at), part.read(affine.grad_scale + s), y);
@@ -167,11 +167,10 @@ void channel_sums(const ChannelLayout& layout, const float* x, const float* cent
       std::min(layout.outer, interleaved ? 128 : ceil_div(4096, layout.inner));
   const int64_t blocks = ceil_div(layout.outer, block_rows), width = interleaved ? channels : 1;
   const Scratch<double> sums(2 * blocks * series);
-  const auto sum_block = [&](int64_t task) {
-    const int64_t block = task * width / series, s = task * width % series;
+  const auto sum_block = [&](int64_t block, int64_t sample, int64_t channel) {
+    const int64_t s = sample * channels + channel;
     const int64_t first = block * block_rows, rows = std::min(block_rows, layout.outer - first);
-    const int64_t at =
-        ((s / channels * layout.outer + first) * channels + s % channels) * layout.inner;
+    const int64_t at = ((sample * layout.outer + first) * channels + channel) * layout.inner;
     double *total = sums.data() + 2 * block * series + s, *product = total + series;
     std::fill_n(total, width, 0.0);
     std::fill_n(product, width, 0.0);
@@ -184,7 +183,13 @@ void channel_sums(const ChannelLayout& layout, const float* x, const float* cent
   };
   parallel_for(blocks * series / width, grain_for(block_rows * layout.inner * width),
                [&](int64_t begin, int64_t end) {
-                 for (int64_t task = begin; task < end; ++task) sum_block(task);
+                 for (int64_t i = begin * width; i < end * width;) {
+                   const int64_t block = i / series, sample = i % series / channels;
+                   for (int64_t c = i % channels; c < channels && i < end * width;
+                        c += width, i += width) {
+                     sum_block(block, sample, c);
+                   }
+                 }
                });
   std::copy_n(sums.data(), series, totals);
   std::copy_n(sums.data() + series, series, products);

@@ -39,6 +39,26 @@ void add_coordinate(T x, const T* others, int64_t n, double p, double* HWY_RESTR
   }
 }
 
+constexpr int64_t kFastCoordinates = 8;
+
+// Several squares at once, in T. False, with nothing added, if they overflow or all but vanish.
+template <class T>
+bool add_squares(const T* point, const T* others, int64_t stride, int64_t n, T* HWY_RESTRICT sums,
+                 double* HWY_RESTRICT totals) {
+  int unsafe = 0;
+  for (int64_t j = 0; j < n; ++j) {
+    T sum = 0;
+    for (int64_t k = 0; k < kFastCoordinates; ++k) {
+      const T gap = point[k] - others[k * stride + j];
+      sum += gap * gap;
+    }
+    sums[j] = sum;
+    unsafe |= static_cast<int>(sum > T(1e37)) | static_cast<int>(sum < T(1e-30));
+  }
+  for (int64_t j = 0; j < n && !unsafe; ++j) totals[j] += sums[j];
+  return !unsafe;
+}
+
 template <class T>
 void distances_to(const T* point, int64_t dims, const T* others, int64_t stride, int64_t count,
                   double p, T* out) {
@@ -48,8 +68,12 @@ void distances_to(const T* point, int64_t dims, const T* others, int64_t stride,
     const int64_t n = std::min(kTile, count - first);
     double totals[kTile];
     std::fill_n(totals, n, 0.0);
-    for (int64_t k = 0; k < dims; ++k)
-      add_coordinate(point[k], others + k * stride + first, n, p, totals);
+    int64_t k = 0;
+    while (p == 2 && k + kFastCoordinates <= dims &&
+           add_squares(point + k, others + k * stride + first, stride, n, out + first, totals)) {
+      k += kFastCoordinates;
+    }
+    for (; k < dims; ++k) add_coordinate(point[k], others + k * stride + first, n, p, totals);
     if (p == 2) {
       for (int64_t j = 0; j < n; ++j) totals[j] = std::sqrt(totals[j]);
     } else if (takes_root) {
@@ -61,7 +85,7 @@ void distances_to(const T* point, int64_t dims, const T* others, int64_t stride,
 
 template <class T>
 void add_slope(const T* point, const T* other, int64_t dims, double p, T distance, T grad,
-               double* HWY_RESTRICT totals) {
+               T* HWY_RESTRICT totals) {
   if (p == 2) {
     const T factor = grad / distance;
     for (int64_t k = 0; k < dims; ++k) totals[k] += (point[k] - other[k]) * factor;
@@ -87,9 +111,14 @@ void distances_backward(const T* point, int64_t dims, const T* others, int64_t c
                         const T* distances, const T* grad, T* out) {
   const Scratch<double> totals(dims);
   std::fill_n(totals.data(), dims, 0.0);
-  for (int64_t j = 0; j < count && p != 0; ++j) {
-    if (distances[j] != 0)
-      add_slope(point, others + j * dims, dims, p, distances[j], grad[j], totals.data());
+  constexpr int64_t kBlock = 128;
+  for (int64_t first = 0; first < count && p != 0; first += kBlock) {
+    std::fill_n(out, dims, T{0});
+    for (int64_t j = first; j < std::min(count, first + kBlock); ++j) {
+      if (distances[j] != 0)
+        add_slope(point, others + j * dims, dims, p, distances[j], grad[j], out);
+    }
+    for (int64_t k = 0; k < dims; ++k) totals[k] += out[k];
   }
   std::copy_n(totals.data(), dims, out);
 }

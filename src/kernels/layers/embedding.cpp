@@ -14,19 +14,38 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::kernels::HWY_NAMESPACE {
 namespace {
 
+// Makes the moves from `first` to `last`, which share their target, for some of its columns. With a
+// width known here, the totals stay in registers.
+template <int64_t kWidth, class T>
+HWY_INLINE void add_columns(const RowMoves<T>& moves, int64_t first, int64_t last, int64_t column) {
+  T* target = moves.out + moves.to[first] * moves.width + column;
+  T totals[kWidth];
+  for (int64_t j = 0; j < kWidth; ++j) totals[j] = target[j];
+  for (int64_t i = first; i < last; ++i) {
+    const int64_t from = moves.from ? moves.from[i] : i;
+    if (from < 0) continue;
+    const T *row = moves.source + from * moves.width + column,
+            scale = moves.scales ? moves.scales[i] : 1;
+    for (int64_t j = 0; j < kWidth; ++j) totals[j] += scale * row[j];
+  }
+  for (int64_t j = 0; j < kWidth; ++j) target[j] = totals[j];
+}
+
 // Every thread reads all the moves and makes those into its own rows, so the order of each sum is
 // fixed.
 template <class T>
 void add_into(const RowMoves<T> moves, int64_t begin, int64_t end) {
+  constexpr int64_t kLongestRun = 64;
   const int64_t n = moves.width;
   std::fill(moves.out + begin * n, moves.out + end * n, T{0});
-  for (int64_t i = 0; i < moves.count; ++i) {
-    const int64_t from = moves.from ? moves.from[i] : i, to = moves.to[i];
-    if (to < begin || to >= end || from < 0) continue;
-    const T* HWY_RESTRICT row = moves.source + from * n;
-    T* HWY_RESTRICT total = moves.out + to * n;
-    const T scale = moves.scales ? moves.scales[i] : 1;
-    for (int64_t j = 0; j < n; ++j) total[j] += scale * row[j];
+  for (int64_t first = 0, last = 1; first < moves.count; first = last++) {
+    const int64_t to = moves.to[first];
+    if (to < begin || to >= end) continue;
+    while (last < std::min(moves.count, first + kLongestRun) && moves.to[last] == to) ++last;
+    int64_t column = 0;
+    for (; column + 32 <= n; column += 32) add_columns<32>(moves, first, last, column);
+    for (; column + 8 <= n; column += 8) add_columns<8>(moves, first, last, column);
+    for (; column < n; ++column) add_columns<1>(moves, first, last, column);
   }
 }
 

@@ -10,6 +10,8 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "kernels/layers/parts-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace rushlight::kernels::HWY_NAMESPACE {
 namespace {
@@ -58,9 +60,10 @@ class Neighbours {
     hn::StoreU(splat(1), Tag(), weights_[0]);
     hn::StoreU(splat(0), Tag(), positions_[0]);
     for (int64_t d = 0, stride = 1; d < sampling_.axes; stride *= sampling_.sizes[d++]) {
-      T coordinates[kLanes] = {};
-      for (int64_t i = 0; i < points; ++i) coordinates[i] = grid[i * sampling_.axes + d];
-      add_axis(d, stride, hn::LoadU(Tag(), coordinates));
+      hn::TFromD<IndexTag> offsets[kLanes];
+      for (int i = 0; i < kLanes; ++i)
+        offsets[i] = i < points ? i * static_cast<int>(sampling_.axes) : 0;
+      add_axis(d, stride, simd::gather(Tag(), grid + d, offsets));
     }
     for (int k = 0; k < count_; ++k) {
       hn::StoreU(hn::ConvertTo(IndexTag(), hn::Max(hn::LoadU(Tag(), positions_[k]), splat(0))),
@@ -71,7 +74,7 @@ class Neighbours {
   HWY_INLINE void read(const T* image, T* samples, int64_t points) const {
     Vector total = splat(0);
     for (int k = 0; k < count_; ++k) {
-      const Vector x = hn::GatherIndex(Tag(), image, hn::LoadU(IndexTag(), indices_[k]));
+      const Vector x = simd::gather(Tag(), image, indices_[k]);
       const auto inside = hn::Ge(hn::LoadU(Tag(), positions_[k]), splat(0));
       total = hn::MulAdd(hn::IfThenElseZero(inside, x), hn::LoadU(Tag(), weights_[k]), total);
     }

@@ -34,7 +34,7 @@ SoftmaxScale softmax_scale(const float* x, int64_t n) {
 
 void scaled_softmax(const float* x, int64_t n, SoftmaxScale scale, float factor, float* out) {
   const Floats peak = splat(scale.peak), multiplier = splat(factor / scale.total);
-  for_each_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+  for_each_overlapping_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
     part.write(out, exp_nonpositive(part.trim(part.read(x) - peak)) * multiplier);
   });
 }

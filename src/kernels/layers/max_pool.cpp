@@ -25,7 +25,7 @@ int64_t positions_of(const PoolGrid& grid) {
   return grid.axes[0].size * grid.axes[1].size * grid.axes[2].size;
 }
 
-int64_t rows_of(const PoolGrid& grid) { return grid.axes[0].outputs() * grid.axes[1].outputs(); }
+int64_t rows_of(const PoolGrid& grid) { return grid.axes[0].outputs * grid.axes[1].outputs; }
 
 // One row of outputs, with the positions of the input rows that its windows cover.
 struct OutputRow {
@@ -36,8 +36,8 @@ struct OutputRow {
   void move_to(const PoolGrid& grid, int64_t row) {
     const auto& [depth, height, width] = grid.axes;
     outer = row / rows_of(grid);
-    const Window z = depth.windows[row % rows_of(grid) / height.outputs()];
-    const Window y = height.windows[row % height.outputs()];
+    const Window z = depth.window(row % rows_of(grid) / height.outputs);
+    const Window y = height.window(row % height.outputs);
     first = (z.first * height.size + y.first) * width.size;
     lines.clear();
     for (int64_t i = 0; i < z.count; ++i) {
@@ -87,60 +87,66 @@ struct Best {
     position = hn::IfThenElse(hn::RebindMask(IntTag(), wins), at, position);
   }
 
-  HWY_INLINE void write(Part part, float* out, int64_t* indices) const {
-    part.write(out, value);
+  // May clobber the arrays up to position `room`.
+  HWY_INLINE void write(Part part, float* out, int64_t* indices, int64_t room) const {
+    part.spill(out, value, room);
     if (!indices) return;
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-    const hn::Repartition<int64_t, IntTag> wide;
-    const hn::Half<IntTag> half;
-    hn::BlendedStore(hn::PromoteTo(wide, hn::LowerHalf(half, position)),
-                     hn::FirstN(wide, part.count), wide, indices + part.start);
-    if (part.count <= kLanes / 2) return;
-    hn::BlendedStore(hn::PromoteTo(wide, hn::UpperHalf(half, position)),
-                     hn::FirstN(wide, part.count - kLanes / 2), wide,
-                     indices + part.start + kLanes / 2);
-#else
     int32_t lanes[kLanes];
     hn::StoreU(position, IntTag(), lanes);
-    std::copy_n(lanes, part.count, indices + part.start);
-#endif
+    if (part.start + kLanes <= room) {
+      std::copy_n(lanes, kLanes, indices + part.start);
+    } else {
+      std::copy_n(lanes, part.count, indices + part.start);
+    }
   }
 };
 
 // A stride of 0 stands for any other than 1 and 2.
 template <int kStride>
-HWY_INLINE Floats load_strided(const float* in, [[maybe_unused]] Ints steps) {
+HWY_INLINE Floats load_strided(const float* in, [[maybe_unused]] const int32_t* steps) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (kStride == 2) return hn::ConcatEven(FloatTag(), load(in + kLanes), load(in));
-  if constexpr (kStride == 0) return hn::GatherIndex(FloatTag(), in, steps);
+  if constexpr (kStride == 0) return gather(FloatTag(), in, steps);
 #endif
   return load(in);
 }
 
-// Reads up to a vector of windows past the plane's end.
-template <int kStride>
+// Reads up to a vector of windows past the plane's end. A tap count of 0 stands for any.
+template <int kStride, int kTaps, bool kIsIndexed>
 void pool_plane(const PlanePlan& plan, const PoolAxis& width, const float* plane, float* out,
-                int64_t* indices) {
-  const int64_t n = width.outputs(), stride = width.stride;
-  const Ints steps = hn::Iota(IntTag(), 0) * splat_int(static_cast<int32_t>(stride));
-  const PlanePlan::Tap *taps = plan.taps.data(), *taps_end = taps + plan.taps.size();
+                int64_t* indices, int64_t room) {
+  const int64_t n = width.outputs, stride = kStride > 0 ? kStride : width.stride;
+  const int64_t tap_count = kTaps > 0 ? kTaps : std::ssize(plan.taps);
+  const Ints spacing = hn::Iota(IntTag(), 0) * splat_int(static_cast<int32_t>(stride));
+  int32_t steps[kLanes];
+  hn::StoreU(spacing, IntTag(), steps);
+  const PlanePlan::Tap* taps = plan.taps.data();
   const int32_t* first_columns = plan.first_columns.data();
   for (const PlanePlan::Row row : plan.rows) {
-    for_each_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
-      const float* in = plane + row.corner.offset + part.start * stride;
+    for (int64_t x = 0; x < n; x += kLanes) {
+      const float* in = plane + row.corner.offset + x * stride;
       const Ints corner =
-          steps + splat_int(static_cast<int32_t>(row.corner.position + part.start * stride));
-      Best best{splat(-kInfinity),
-                hn::LoadU(IntTag(), first_columns + part.start) + splat_int(row.first)};
-      for (const PlanePlan::Tap* tap = taps; tap != taps_end; ++tap) {
-        best.consider(load_strided<kStride>(in + tap->offset, steps),
-                      corner + splat_int(tap->position));
+          spacing + splat_int(static_cast<int32_t>(row.corner.position + x * stride));
+      Best best{splat(-kInfinity), splat_int(row.first)};
+      if (kIsIndexed) best.position += hn::LoadU(IntTag(), first_columns + x);
+      for (int64_t k = 0; k < tap_count; ++k) {
+        best.consider(load_strided<kStride>(in + taps[k].offset, steps),
+                      corner + splat_int(taps[k].position));
       }
-      best.write(part, out, indices);
-    });
+      best.write({x, std::min(kLanes, n - x)}, out, kIsIndexed ? indices : nullptr, room);
+    }
     out += n;
-    if (indices) indices += n;
+    room -= n;
+    if (kIsIndexed) indices += n;
   }
+}
+
+template <bool kIsIndexed>
+auto* plane_loop(int64_t stride, int64_t taps) {
+  if (stride == 1) return pool_plane<1, 0, kIsIndexed>;
+  if (stride > 2) return pool_plane<0, 0, kIsIndexed>;
+  if (taps == 4) return pool_plane<2, 4, kIsIndexed>;
+  return taps == 9 ? pool_plane<2, 9, kIsIndexed> : pool_plane<2, 0, kIsIndexed>;
 }
 
 void pad_plane(const PoolGrid& grid, const PlanePlan& plan, const float* plane, float* padded) {
@@ -149,8 +155,8 @@ void pad_plane(const PoolGrid& grid, const PlanePlan& plan, const float* plane, 
     for (int64_t y = 0; y < height; ++y, plane += n) {
       const int64_t line = (z + grid.axes[0].padding) * plan.padded[1] + y + grid.axes[1].padding;
       float* to = padded + line * plan.padded[2] + grid.axes[2].padding;
-      for_each_part(0, n,
-                    [&](Part part) RUSHLIGHT_INLINE_LAMBDA { part.write(to, part.read(plane)); });
+      for_each_overlapping_part(
+          0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA { part.write(to, part.read(plane)); });
     }
   }
 }
@@ -158,38 +164,41 @@ void pad_plane(const PoolGrid& grid, const PlanePlan& plan, const float* plane, 
 void pool_planes(const PoolGrid& grid, const PlanePlan& plan, const float* in, float* out,
                  int64_t* indices, int64_t begin, int64_t end) {
   const PoolAxis& width = grid.axes[2];
-  const int64_t size = positions_of(grid), outputs = rows_of(grid) * width.outputs();
+  const int64_t size = positions_of(grid), outputs = rows_of(grid) * width.outputs;
   const int64_t padded_size = plan.padded[0] * plan.padded[1] * plan.padded[2];
   const int64_t slack = kLanes * width.stride;
   const Scratch<float> padded(padded_size + slack);
-  const auto pool = width.stride == 1   ? pool_plane<1>
-                    : width.stride == 2 ? pool_plane<2>
-                                        : pool_plane<0>;
+  auto* pool =
+      (indices ? plane_loop<true> : plane_loop<false>)(width.stride, std::ssize(plan.taps));
   bool is_filled = false;
   for (int64_t p = begin; p < end; ++p) {
     const float* plane = in + p * size;
     if (padded_size != size || (grid.outer - 1 - p) * size < slack) {
-      if (!is_filled) std::fill_n(padded.data(), padded_size + slack, -kInfinity);
+      const int64_t first_blank = padded_size == size ? size : 0;
+      if (!is_filled)
+        std::fill_n(&padded[first_blank], padded_size + slack - first_blank, -kInfinity);
       is_filled = true;
       pad_plane(grid, plan, plane, padded.data());
       plane = padded.data();
     }
-    pool(plan, width, plane, out + p * outputs, indices ? indices + p * outputs : nullptr);
+    pool(plan, width, plane, out + p * outputs, indices ? indices + p * outputs : nullptr,
+         (end - p) * outputs);
   }
 }
 
 void pool_channels(const PoolGrid& grid, const OutputRow& row, const float* in, float* out,
                    int64_t* indices) {
   const int64_t n = grid.inner, dilation = grid.axes[2].dilation;
-  for (const Window window : grid.axes[2].windows) {
-    for_each_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+  for (int64_t o = 0; o < grid.axes[2].outputs; ++o) {
+    const Window window = grid.axes[2].window(o);
+    for_each_overlapping_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
       Best best{splat(-kInfinity), splat_int(static_cast<int32_t>(row.first + window.first))};
       for (const int64_t line : row.lines) {
         for (int64_t k = 0, at = line + window.first; k < window.count; ++k, at += dilation) {
           best.consider(part.read(in + at * n), splat_int(static_cast<int32_t>(at)));
         }
       }
-      best.write(part, out, indices);
+      best.write(part, out, indices, n);
     });
     out += n;
     if (indices) indices += n;
@@ -211,15 +220,16 @@ void pool_elements(const PoolGrid& grid, const OutputRow& row, const T* in, T* o
                    int64_t* indices) {
   using Limits = std::numeric_limits<T>;
   const int64_t n = grid.inner, dilation = grid.axes[2].dilation;
-  for (const Window window : grid.axes[2].windows) {
+  for (int64_t o = 0; o < grid.axes[2].outputs; ++o) {
+    const Window window = grid.axes[2].window(o);
     for (int64_t c = 0; c < n; ++c) {
       T best = Limits::has_infinity ? -Limits::infinity() : Limits::lowest();
       int64_t position = row.first + window.first;
       for (const int64_t line : row.lines) {
         for (int64_t k = 0, at = line + window.first; k < window.count; ++k, at += dilation) {
           const T x = in[at * n + c];
-          position = x > best ? at : position;
-          best = x > best ? x : best;
+          position += (at - position) & -static_cast<int64_t>(x > best);
+          best = std::max(best, x);
           if (x != x) [[unlikely]] {
             best = x;
             position = at;
@@ -233,16 +243,14 @@ void pool_elements(const PoolGrid& grid, const OutputRow& row, const T* in, T* o
 }
 
 // False if the windows are uneven or few, or if padding would dwarf the plane.
-bool plan_planes(const PoolGrid& grid, PlanePlan& plan) {
+bool plan_planes(const PoolGrid& grid, bool is_indexed, PlanePlan& plan) {
   const auto& [depth, height, width] = grid.axes;
-  if (grid.inner > 1 || width.stride > 32 || (width.stride > 2 && width.outputs() < 6))
-    return false;
+  if (grid.inner > 1 || width.stride > 32 || (width.stride > 2 && width.outputs < 6)) return false;
   double padded_size = 1;
   for (int d = 0; d < 3; ++d) {
     const PoolAxis& axis = grid.axes[d];
-    if (axis.stride == 0) return false;
-    const int64_t reach =
-        (axis.outputs() - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    if (!axis.listed.empty()) return false;
+    const int64_t reach = (axis.outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
     plan.padded[d] = std::max(axis.size + axis.padding, reach);
     padded_size *= static_cast<double>(plan.padded[d]);
   }
@@ -263,16 +271,16 @@ bool plan_planes(const PoolGrid& grid, PlanePlan& plan) {
   }
   const int32_t margin = tap_at(depth.padding, height.padding, width.padding).position;
   plan.rows.reserve(rows_of(grid));
-  for (int64_t z = 0; z < depth.outputs(); ++z) {
-    for (int64_t y = 0; y < height.outputs(); ++y) {
+  for (int64_t z = 0; z < depth.outputs; ++z) {
+    for (int64_t y = 0; y < height.outputs; ++y) {
       const PlanePlan::Tap corner = tap_at(z * depth.stride, y * height.stride, 0);
       plan.rows.push_back({{corner.offset, corner.position - margin},
-                           tap_at(depth.windows[z].first, height.windows[y].first, 0).position});
+                           tap_at(depth.window(z).first, height.window(y).first, 0).position});
     }
   }
-  plan.first_columns.resize(width.outputs() + kMostLanes);
-  for (int64_t x = 0; x < width.outputs(); ++x) {
-    plan.first_columns[x] = static_cast<int32_t>(width.windows[x].first);
+  plan.first_columns.resize(is_indexed ? width.outputs + kMostLanes : 0);
+  for (int64_t x = 0; is_indexed && x < width.outputs; ++x) {
+    plan.first_columns[x] = static_cast<int32_t>(width.window(x).first);
   }
   return true;
 }
@@ -282,10 +290,10 @@ bool plan_planes(const PoolGrid& grid, PlanePlan& plan) {
 template <class T>
 void max_pool(const PoolGrid& grid, const T* in, T* out, int64_t* indices) {
   const int64_t size = positions_of(grid) * grid.inner, rows = rows_of(grid);
-  const int64_t row_size = grid.axes[2].outputs() * grid.inner;
+  const int64_t row_size = grid.axes[2].outputs * grid.inner;
   auto* pool_row = pool_elements<T>;
   if constexpr (std::is_same_v<T, float>) {
-    if (PlanePlan plan; plan_planes(grid, plan)) {
+    if (PlanePlan plan; plan_planes(grid, indices != nullptr, plan)) {
       const int64_t work = rows * (row_size + kMostLanes) * std::ssize(plan.taps) / 2;
       parallel_for(grid.outer, grain_for(work), [&](int64_t begin, int64_t end) {
         RUSHLIGHT_DISPATCH(pool_planes)(grid, plan, in, out, indices, begin, end);

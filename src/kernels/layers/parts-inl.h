@@ -36,6 +36,10 @@ struct Part {
   HWY_INLINE void write(float* array, Floats x) const {
     count == kLanes ? store(array + start, x) : store_partial(array + start, x, count);
   }
+  // Masked stores are slow on some processors. This one may clobber up to array[room - 1] instead.
+  HWY_INLINE void spill(float* array, Floats x, int64_t room) const {
+    start + kLanes <= room ? store(array + start, x) : write(array, x);
+  }
 };
 
 template <class Body>
@@ -43,6 +47,26 @@ HWY_INLINE void for_each_part(int64_t begin, int64_t end, const Body& body) {
   int64_t i = begin;
   for (; i + kLanes <= end; i += kLanes) body(Part{i, kLanes});
   if (kLanes > 1 && i < end) body(Part{i, (end - i) % kLanes});
+}
+
+// For a body that may do an element twice: the tail steps back to become a whole vector.
+template <class Body>
+HWY_INLINE void for_each_overlapping_part(int64_t begin, int64_t end, const Body& body) {
+  if (end - begin < kLanes) return for_each_part(begin, end, body);
+  for (int64_t i = begin; i + kLanes < end; i += kLanes) body(Part{i, kLanes});
+  body(Part{end - kLanes, kLanes});
+}
+
+// Separate loads beat AVX2's gather instruction on most processors that have no more than AVX2.
+template <class Tag, class Index>
+HWY_INLINE hn::Vec<Tag> gather(Tag tag, const hn::TFromD<Tag>* array, const Index* indices) {
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (sizeof(Index) == sizeof(float)) {
+    const auto at = [&](int lane) RUSHLIGHT_INLINE_LAMBDA { return array[indices[lane]]; };
+    return {_mm256_setr_ps(at(0), at(1), at(2), at(3), at(4), at(5), at(6), at(7))};
+  }
+#endif
+  return hn::GatherIndex(tag, array, hn::LoadU(hn::RebindToSigned<Tag>(), indices));
 }
 
 HWY_INLINE float lane_total(Floats x) { return hn::GetLane(hn::SumOfLanes(FloatTag(), x)); }

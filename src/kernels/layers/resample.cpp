@@ -1,6 +1,7 @@
 #include "kernels/layers/resample.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "core/threads.h"
 #include "kernels/target.h"
@@ -46,12 +47,12 @@ void mix_lines(const Band& band, const float* all_weights, int64_t n, const floa
   for (int64_t line = begin, o = begin % outputs; line < end; ++line) {
     const Band::Run run = band.runs[o];
     const float *from = in + run.first * n, *weights = all_weights + run.weights;
-    for_each_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+    for_each_overlapping_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
       Floats total = run.count > 0 ? part.read(from) * splat(weights[0]) : zeros();
       for (int64_t k = 1; k < run.count; ++k) {
         total = hn::MulAdd(part.read(from + k * n), splat(weights[k * step]), total);
       }
-      part.write(out + line * n, total);
+      part.spill(out + line * n, total, (end - line) * n);
     });
     if (++o == outputs) {
       o = 0;
@@ -67,11 +68,13 @@ HWY_INLINE void mix_part(const LaneTable& table, Part part, const float* in, flo
                          int64_t rows) {
   const int64_t inputs = table.inputs, outputs = table.outputs, pitch = table.pitch;
   const int64_t base = table.firsts[part.start], taps = table.taps;
-  const Ints firsts = hn::LoadU(IntTag(), table.firsts.data() + part.start);
+  const int32_t* sources = table.firsts.data() + part.start;
+  const Ints firsts = hn::LoadU(IntTag(), sources);
   const Ints counts = hn::LoadU(IntTag(), table.counts.data() + part.start);
   const Ints spread = firsts - splat_int(static_cast<int32_t>(base));
   const auto lanes = hn::IndicesFromVec(FloatTag(), hn::And(spread, splat_int(kLanes - 1)));
   const Mask is_low = hn::RebindMask(FloatTag(), hn::Lt(spread, splat_int(kLanes)));
+  const Mask has_inputs = hn::RebindMask(FloatTag(), hn::Lt(splat_int(0), counts));
   const float* weights = table.weights.data() + part.start;
   for (int64_t row = 0; row < rows; ++row, in += inputs, out += outputs) {
     Floats total = splat(-0.0F);
@@ -81,13 +84,12 @@ HWY_INLINE void mix_part(const LaneTable& table, Part part, const float* in, flo
         x = hn::IfThenElse(is_low, hn::TableLookupLanes(load(in + base + k), lanes),
                            hn::TableLookupLanes(load(in + base + k + kLanes), lanes));
       } else {
-        x = hn::GatherIndex(FloatTag(), in + k, firsts);
+        x = gather(FloatTag(), in + k, sources);
       }
       const Mask is_live = hn::RebindMask(FloatTag(), hn::Lt(splat_int(k), counts));
       total = hn::IfThenElse(is_live, hn::MulAdd(x, load(weights + k * pitch), total), total);
     }
-    part.write(out,
-               hn::IfThenElseZero(hn::RebindMask(FloatTag(), hn::Lt(splat_int(0), counts)), total));
+    part.spill(out, hn::IfThenElseZero(has_inputs, total), (rows - row) * outputs);
   }
 }
 
@@ -98,13 +100,13 @@ void mix_within_rows(const LaneTable& table, const float* in, float* out, int64_
     const float* from = in + first * table.inputs;
     float* to = out + first * table.outputs;
     const int64_t count = std::min(step, rows - first);
-    for_each_part(0, table.outputs, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
-      if (table.firsts[part.start + kLanes - 1] - table.firsts[part.start] < 2 * kLanes) {
-        mix_part<true>(table, part, from, to, count);
-      } else {
-        mix_part<false>(table, part, from, to, count);
-      }
-    });
+    // The tail goes first, as it spills into the start of the next row.
+    for (int64_t start = round_up(table.outputs, kLanes) - kLanes; start >= 0; start -= kLanes) {
+      const Part part{start, std::min(kLanes, table.outputs - start)};
+      const bool is_near = table.firsts[start + kLanes - 1] - table.firsts[start] < 2 * kLanes;
+      is_near ? mix_part<true>(table, part, from, to, count)
+              : mix_part<false>(table, part, from, to, count);
+    }
   }
 }
 
@@ -117,6 +119,8 @@ namespace rushlight::kernels {
 namespace {
 
 constexpr int64_t kMostLanes = 16;
+// Fewer rows do not repay the making of a table.
+constexpr int64_t kFewestLaneRows = 3;
 // Longer runs are summed in float64.
 constexpr int64_t kMostLaneTaps = 64, kMostLineTaps = 1024;
 
@@ -191,7 +195,8 @@ void resample_in_float64(const Band& band, int64_t outer, int64_t n, const T* in
 }  // namespace
 
 Band Band::transposed() const {
-  Band flipped{outputs(), {}, weight_step == 0 ? weights : std::vector<double>(), 1};
+  Band flipped{outputs(), {}, {}, 1};
+  if (weight_step == 0) flipped.weights = weights;
   flipped.runs.reserve(inputs);
   for (int64_t i = 0, first = 0, last = 0; i < inputs; ++i) {
     while (last < outputs() && runs[last].first <= i) ++last;
@@ -207,7 +212,8 @@ Band Band::transposed() const {
 
 void resample(const Band& band, int64_t outer, int64_t inner, const float* in, float* out) {
   const int64_t taps = longest_run(band);
-  if (inner == 1 && taps <= kMostLaneTaps && band.inputs < INT32_MAX / 2) {
+  if (inner == 1 && outer >= kFewestLaneRows && taps <= kMostLaneTaps &&
+      band.inputs < INT32_MAX / 2) {
     resample_last_axis(lane_table(band, taps), outer, in, out);
   } else if (inner > 1 && taps <= kMostLineTaps) {
     const std::vector<float> weights(band.weights.begin(), band.weights.end());

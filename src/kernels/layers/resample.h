@@ -3,7 +3,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+
+#include "core/small_vector.h"
 
 namespace rushlight::kernels {
 
@@ -17,12 +18,13 @@ struct Band {
   };
 
   int64_t inputs = 0;
-  std::vector<Run> runs;
-  std::vector<double> weights;
+  // These draw on the caching allocator, as a long signal has a long band.
+  SmallVector<Run, 1> runs;
+  SmallVector<double, 1> weights;
   // 0 if each run has one weight for all its inputs, that of run i being weights[i].
   int64_t weight_step = 1;
 
-  int64_t outputs() const { return static_cast<int64_t>(runs.size()); }
+  int64_t outputs() const { return runs.size(); }
   double weight(const Run& run, int64_t k) const { return weights[run.weights + k * weight_step]; }
   Band transposed() const;
 };
@@ -30,5 +32,7 @@ struct Band {
 // From the packed shape (outer, band.inputs, inner) to (outer, band.outputs(), inner).
 void resample(const Band& band, int64_t outer, int64_t inner, const float* in, float* out);
 void resample(const Band& band, int64_t outer, int64_t inner, const double* in, double* out);
+// Needs a weight for each input. Results are rounded and saturate.
+void resample(const Band& band, int64_t outer, int64_t inner, const uint8_t* in, uint8_t* out);
 
 }  // namespace rushlight::kernels

@@ -8,24 +8,27 @@ namespace {
 
 using Divisor = std::optional<int64_t>;
 
-void add_window(kernels::Band& band, kernels::Window window, int64_t divisor) {
-  band.runs.push_back({window.first, window.count, band.outputs()});
-  band.weights.push_back(1.0 / static_cast<double>(divisor));
+// window_of(i, divisor) gives each window, and may change its divisor from the window's size.
+template <class WindowOf>
+kernels::Band averaging_band(int64_t inputs, int64_t outputs, const WindowOf& window_of) {
+  kernels::Band band{inputs, {}, {}, 0};
+  band.runs.resize(outputs);
+  band.weights.resize(outputs);
+  for (int64_t i = 0; i < outputs; ++i) {
+    Divisor divisor;
+    const kernels::Window window = window_of(i, divisor);
+    band.runs[i] = {window.first, window.count, i};
+    band.weights[i] = 1.0 / static_cast<double>(divisor.value_or(window.count));
+  }
+  return band;
 }
 
-// A window's divisor is the product of one of these for each axis.
-int64_t divisor_of(const Windows& windows, int64_t axis, int64_t size, int64_t i,
-                   bool counts_padding, Divisor chosen) {
-  if (chosen) return axis == 0 ? *chosen : 1;
-  if (!counts_padding) return windows.clipped(axis, size, i).count;
-  return std::min(windows.kernel[axis],
-                  size + 2 * windows.padding[axis] - i * windows.stride[axis]);
-}
-
+// A window's divisor is the product of one factor for each axis.
 Tensor average_evenly(const Tensor& self, Ints input_size, Ints kernel, Ints stride, Ints padding,
                       bool ceil_mode, bool counts_padding, Divisor chosen, bool transposed) {
   const int64_t axes = input_size.size();
   const Windows windows(axes, kernel, stride, padding, 1, ceil_mode);
+  if (!is_floating(self.dtype())) fail_unsupported(self.dtype());
   check(chosen != 0, "divisor_override must not be zero");
   check_images(self, axes);
   const Dims output_size = windows.output_sizes(input_size);
@@ -34,12 +37,13 @@ Tensor average_evenly(const Tensor& self, Ints input_size, Ints kernel, Ints str
         Ints(output_size));
   return resampled(
       self, transposed ? input_size : Ints(output_size), transposed, [&](int64_t axis) {
-        kernels::Band band{input_size[axis], {}, {}, 0};
-        for (int64_t i = 0; i < output_size[axis]; ++i) {
-          add_window(band, windows.clipped(axis, band.inputs, i),
-                     divisor_of(windows, axis, band.inputs, i, counts_padding, chosen));
-        }
-        return band;
+        const kernels::PoolAxis line = windows.along(axis, input_size[axis], output_size[axis]);
+        return averaging_band(line.size, line.outputs, [&](int64_t i, Divisor& divisor) {
+          if (counts_padding)
+            divisor = std::min(line.kernel, line.size + 2 * line.padding - i * line.stride);
+          if (chosen) divisor = axis == 0 ? *chosen : 1;
+          return line.window(i);
+        });
       });
 }
 
@@ -80,13 +84,12 @@ Tensor average_adaptively(const Tensor& self, Ints input_size, Ints output_size,
   check(axes == output_size.size() && axes < self.dim() &&
             self.sizes().last(axes) == (transposed ? output_size : input_size),
         "shape {} does not suit pooling from {} to {}", self.sizes(), input_size, output_size);
+  if (!is_floating(self.dtype())) fail_unsupported(self.dtype());
   return resampled(self, transposed ? input_size : output_size, transposed, [&](int64_t axis) {
-    kernels::Band band{input_size[axis], {}, {}, 0};
-    for (int64_t i = 0; i < output_size[axis]; ++i) {
-      const kernels::Window window = adaptive_window(band.inputs, output_size[axis], i);
-      add_window(band, window, window.count);
-    }
-    return band;
+    return averaging_band(input_size[axis], output_size[axis],
+                          [&](int64_t i, Divisor& /*divisor*/) {
+                            return adaptive_window(input_size[axis], output_size[axis], i);
+                          });
   });
 }
 

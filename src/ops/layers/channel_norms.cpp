@@ -220,6 +220,7 @@ Tensor batch_normalized(const Tensor& input, const Tensor& weight, const Tensor&
                         const Tensor& running_mean, const Tensor& running_var, bool training,
                         double momentum, double eps, bool /*cudnn_enabled*/) {
   if (input.numel() == 0) {
+    if (input.dim() < 2) return clone(input);
     check_channels(input, {&weight, &bias});
     return with_affine(clone(input), weight, bias, input);
   }
@@ -303,9 +304,9 @@ const Op batch_norm_update_stats_op =
         })
         .not_differentiable();
 
-const Op native_group_norm_op =
+const Op fused_group_norm_op =
     composite(
-        "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int "
+        "_group_norm(Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int "
         "group, float eps) -> (Tensor, Tensor, Tensor)",
         decomposed_group_norm)
         .kernel(fused_group_norm)
@@ -318,7 +319,17 @@ const Op native_group_norm_op =
                     return native_group_norm_backward(grad, input, average, rstd, weight, batch,
                                                       channels, area, groups,
                                                       {needed[0], needed[1], needed[2]});
-                  });
+                  })
+        .internal();
+
+// The same, except that its statistics have gradients too.
+const Op native_group_norm_op =
+    composite(
+        "native_group_norm(Tensor input, Tensor? weight, Tensor? bias, int N, int C, int HxW, int "
+        "group, float eps) -> (Tensor, Tensor, Tensor)",
+        decomposed_group_norm)
+        .kernel(fused_group_norm)
+        .computes_in_float32();
 
 const Op native_group_norm_backward_op =
     composite(
@@ -337,8 +348,8 @@ const Op group_norm_op =
         [](const Tensor& input, int64_t groups, const Tensor& weight, const Tensor& bias,
            double eps, bool /*cudnn_enabled*/) {
           check_channels(input, {});
-          return std::get<0>(native_group_norm(input, weight, bias, input.size(0), input.size(1),
-                                               product(input.sizes().drop_first(2)), groups, eps));
+          return std::get<0>(_group_norm(input, weight, bias, input.size(0), input.size(1),
+                                         product(input.sizes().drop_first(2)), groups, eps));
         })
         .computes_in_float32()
         .also_in_nn();

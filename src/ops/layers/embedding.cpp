@@ -30,10 +30,11 @@ Ints values_of(const Tensor& indices) {
 
 template <ErrorKind kKind = ErrorKind::Index>
 void check_rows(Ints indices, int64_t least, int64_t rows) {
-  for (const int64_t& index : indices) {
-    check<kKind>(index >= least && index < rows, "index {} is out of range for a table of {} rows",
-                 index, rows);
-  }
+  const auto* bad = std::find_if(indices.begin(), indices.end(), [=](int64_t index) {
+    return static_cast<uint64_t>(index) - least >= static_cast<uint64_t>(rows - least);
+  });
+  if (bad != indices.end())
+    fail<kKind>("index {} is out of range for a table of {} rows", *bad, rows);
 }
 
 Tensor look_up(const Tensor& weight, const Tensor& indices, int64_t /*padding_idx*/,
@@ -146,13 +147,23 @@ std::tuple<Tensor, Tensor> assign_to_bags(const Tensor& indices, const Tensor& o
   if (rows.empty() || starts.empty()) return {owners, sizes};
   int64_t *owner = owners.data<int64_t>(), *size = sizes.data<int64_t>();
   for (int64_t b = 0; b < bags; ++b) {
-    for (int64_t i = starts[b]; i < (b + 1 < starts.size() ? starts[b + 1] : count); ++i) {
-      if (rows[i] == padding_idx) continue;
-      owner[i] = b;
-      ++size[b];
-    }
+    const int64_t end = b + 1 < starts.size() ? starts[b + 1] : count;
+    std::transform(rows.begin() + starts[b], rows.begin() + end, owner + starts[b],
+                   [=](int64_t row) { return row == padding_idx ? -1 : b; });
+    size[b] =
+        end - starts[b] - (padding_idx < 0 ? 0 : std::count(owner + starts[b], owner + end, -1));
   }
   return {owners, sizes};
+}
+
+template <class T>
+void keep_larger(const T* row, int32_t index, int64_t n, T* best, int32_t* winner) {
+  for (int64_t j = 0; j < n; ++j) {
+    const bool wins = (winner[j] < 0) | (row[j] > best[j]) | (row[j] != row[j]);
+    const T larger = wins ? row[j] : best[j];
+    winner[j] += (index - winner[j]) & -static_cast<int32_t>(wins);
+    best[j] = larger;
+  }
 }
 
 // For each bag and column, the row that holds the largest value, or -1 in an empty bag.
@@ -160,25 +171,21 @@ std::tuple<Tensor, Tensor> bag_maxima(const Tensor& weight, Ints rows, Ints owne
   const int64_t n = weight.size(1);
   const Tensor table = packed(weight, float_loop_dtype(weight.dtype()));
   const Tensor out = zeros({bags, n}, table.options());
-  const Tensor winners = full({bags, n}, -1, weight.options(DType::Int64));
+  check(weight.size(0) <= INT32_MAX, "a table of {} rows is too long for the mode 'max'",
+        weight.size(0));
+  const Tensor winners = full({bags, n}, -1, weight.options(DType::Int32));
   visit<float, double>(table.dtype(), [&]<class T>() {
     parallel_for(out.has_data() ? bags : 0, grain_for(n * (rows.size() / (bags + 1) + 1)),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = 0; i < rows.size(); ++i) {
                      if (owners[i] < begin || owners[i] >= end) continue;
-                     const T* row = table.data<T>() + rows[i] * n;
-                     T* best = out.data<T>() + owners[i] * n;
-                     int64_t* winner = winners.data<int64_t>() + owners[i] * n;
-                     const bool is_first = winner[0] < 0;
-                     for (int64_t j = 0; j < n; ++j) {
-                       const bool wins = is_first | (row[j] > best[j]) | (row[j] != row[j]);
-                       best[j] = wins ? row[j] : best[j];
-                       winner[j] += wins * (rows[i] - winner[j]);
-                     }
+                     keep_larger(table.data<T>() + rows[i] * n, static_cast<int32_t>(rows[i]), n,
+                                 out.data<T>() + owners[i] * n,
+                                 winners.data<int32_t>() + owners[i] * n);
                    }
                  });
   });
-  return {packed(out, weight.dtype()), winners};
+  return {packed(out, weight.dtype()), packed(winners, DType::Int64)};
 }
 
 Tensor per_bag_mean(const Tensor& totals, const Tensor& sizes) {

@@ -69,9 +69,17 @@ void GroupedNorm::invert_variances(double eps) {
 }
 
 void GroupedNorm::measure(double eps) {
+  averages_ = variances_ = Values(layout_.series() / group_size_);
+  if (layout_.outer == 1 || group_size_ == 1) {
+    // Each group is then one series.
+    const kernels::ChannelLayout groups{layout_.samples, layout_.outer,
+                                        layout_.channels / group_size_,
+                                        layout_.inner * group_size_};
+    kernels::channel_moments(groups, input_.data<float>(), averages_.data(), variances_.data());
+    return invert_variances(eps);
+  }
   const Scratch<double> means(layout_.series()), spreads(layout_.series());
   kernels::channel_moments(layout_, input_.data<float>(), means.data(), spreads.data());
-  averages_ = variances_ = Values(layout_.series() / group_size_);
   const double share = 1.0 / static_cast<double>(group_size_);
   for_each_series([&](int64_t s, int64_t, int64_t g) { averages_[g] += means[s] * share; });
   for_each_series([&](int64_t s, int64_t, int64_t g) {

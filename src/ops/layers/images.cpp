@@ -22,10 +22,23 @@ Tensor resampled_along(const Tensor& x, int64_t dim, const kernels::Band& band,
   const int64_t channels = format == MemoryFormat::Contiguous ? 1 : x.size(1);
   const int64_t inner = channels * product(x.sizes().drop_first(dim + 1));
   const int64_t outer = x.numel() / inner / band.inputs;
-  visit<float, double>(x.dtype(), [&]<class T>() {
+  visit<float, double, uint8_t>(x.dtype(), [&]<class T>() {
     kernels::resample(band, outer, inner, x.data<T>(), out.data<T>());
   });
   return out;
+}
+
+// The last axis is the slowest to do, so it goes where the data is smallest. Bytes are rounded
+// after each axis, and so keep to PyTorch's order.
+Dims order_of_axes(Ints from, Ints to, bool is_bytes) {
+  Dims order;
+  for (int64_t axis = 0; axis < to.size(); ++axis) {
+    if (to[axis] < from[axis] && !is_bytes) order.push_back(axis);
+  }
+  for (int64_t axis = to.size() - 1; axis >= 0; --axis) {
+    if (to[axis] >= from[axis] || is_bytes) order.push_back(axis);
+  }
+  return order;
 }
 
 }  // namespace
@@ -66,23 +79,16 @@ DType float_loop_dtype(DType dtype) {
 
 Tensor resampled(const Tensor& images, Ints spatial, bool transposed,
                  FunctionRef<kernels::Band(int64_t axis)> band_of) {
-  const DType dtype = float_loop_dtype(images.dtype());
+  const bool is_bytes = images.dtype() == DType::UInt8;
+  const DType dtype = is_bytes ? DType::UInt8 : float_loop_dtype(images.dtype());
   const int64_t axes = spatial.size(), lead = images.dim() - axes;
   const MemoryFormat format = image_format(images, axes);
   // Allocating first raises for a hopeless size before any band is built.
   Tensor x = allocate(with_spatial_sizes(images, spatial), images.options(), format);
   if (!x.has_data() || !images.has_data()) return zero_(x);
 
-  // The last axis is the slowest to do, so it goes where the data is smallest.
-  Dims order;
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    if (spatial[axis] < images.size(lead + axis)) order.push_back(axis);
-  }
-  for (int64_t axis = axes - 1; axis >= 0; --axis) {
-    if (spatial[axis] >= images.size(lead + axis)) order.push_back(axis);
-  }
   x = laid_out(images, dtype, format);
-  for (const int64_t axis : order) {
+  for (const int64_t axis : order_of_axes(images.sizes().last(axes), spatial, is_bytes)) {
     const kernels::Band band = transposed ? band_of(axis).transposed() : band_of(axis);
     if (!is_identity(band)) x = resampled_along(x, lead + axis, band, format);
   }

@@ -117,31 +117,6 @@ class Resizing {
   T step_;
 };
 
-// Rounds the weights as PyTorch's 16-bit fixed point does, so that bytes come out the same.
-Band in_fixed_point(Band band) {
-  const double largest = *std::max_element(band.weights.begin(), band.weights.end());
-  double unit = 1;
-  while (unit < 0x1p22 && std::round(2 * unit * largest) < 0x1p15) unit *= 2;
-  for (double& weight : band.weights) weight = std::round(weight * unit) / unit;
-  return band;
-}
-
-// The width goes first, and each axis rounds to bytes again.
-Tensor resize_bytes(const Tensor& self, Ints output_size, FunctionRef<Band(int64_t)> band_of) {
-  Tensor x = cast(self, DType::Float32);
-  Dims sizes(self.sizes().drop_first(2));
-  for (int64_t axis = sizes.size() - 1; axis >= 0; --axis) {
-    if (sizes[axis] == output_size[axis]) continue;
-    sizes[axis] = output_size[axis];
-    x = resampled(x, sizes, false, [&](int64_t d) {
-      if (d == axis) return in_fixed_point(band_of(d));
-      return Resizing<double>(sizes[d], sizes[d], 0, Filter::Linear, false).band(false);
-    });
-    floor_(clamp_(add_(x, 0.5), 0, 255));
-  }
-  return cast(x, DType::UInt8);
-}
-
 Tensor resize(const Tensor& self, Ints input_size, Ints output_size, OptionalFloats factors,
               std::string_view filter_name, bool align_corners, bool antialias, bool transposed) {
   const Filter filter = filter_named(filter_name);
@@ -164,10 +139,7 @@ Tensor resize(const Tensor& self, Ints input_size, Ints output_size, OptionalFlo
     return Resizing<float>(input_size[d], output_size[d], factor, filter, align_corners)
         .band(antialias);
   };
-  if (is_bytes && blends && !transposed) return resize_bytes(self, output_size, band_of);
-  const Tensor x = is_bytes ? cast(self, DType::Float32) : self;
-  return cast(resampled(x, transposed ? input_size : output_size, transposed, band_of),
-              self.dtype());
+  return resampled(self, transposed ? input_size : output_size, transposed, band_of);
 }
 
 }  // namespace

@@ -1,4 +1,6 @@
 // Max pooling with even, adaptive and fractional windows, and its inverse.
+#include <cmath>
+
 #include "ops/layers/windows.h"
 #include "ops/walk.h"
 
@@ -21,20 +23,27 @@ class MaxPooling {
 
   bool has_work() const { return values_.has_data(); }
 
-  // Each axis gets its size and window_of(axis, size, i) for each output.
-  kernels::PoolGrid grid(FunctionRef<kernels::Window(int64_t, int64_t, int64_t)> window_of) const {
+  kernels::PoolGrid grid(
+      FunctionRef<kernels::PoolAxis(int64_t axis, int64_t size, int64_t outputs)> axis_of) const {
     kernels::PoolGrid grid;
     const int64_t axes = spatial_.size();
     grid.inner = format_ == MemoryFormat::Contiguous ? 1 : input_.size(1);
     grid.outer = product(input_.sizes().drop_last(axes)) / grid.inner;
     for (int64_t d = 0; d < axes; ++d) {
-      kernels::PoolAxis& axis = grid.axes[3 - axes + d];
-      axis.size = input_.size(d - axes);
-      axis.stride = 0;
-      axis.windows.resize(spatial_[d]);
-      for (int64_t i = 0; i < spatial_[d]; ++i) axis.windows[i] = window_of(d, axis.size, i);
+      grid.axes[3 - axes + d] = axis_of(d, input_.size(d - axes), spatial_[d]);
     }
     return grid;
+  }
+
+  kernels::PoolGrid listed_grid(
+      FunctionRef<kernels::Window(int64_t axis, int64_t size, int64_t i)> window_of) const {
+    return grid([&](int64_t d, int64_t size, int64_t outputs) {
+      kernels::PoolAxis axis;
+      axis.size = size;
+      axis.outputs = outputs;
+      for (int64_t i = 0; i < outputs; ++i) axis.listed.push_back(window_of(d, size, i));
+      return axis;
+    });
   }
 
   void run(const kernels::PoolGrid& grid, int64_t first_plane = 0) const {
@@ -64,16 +73,9 @@ Pooled pool_evenly(const Tensor& self, const Windows& windows, bool with_indices
   const MaxPooling pooling(self, windows.output_sizes(self.sizes()), image_format(self, axes),
                            with_indices);
   if (!pooling.has_work()) return pooling.results();
-  kernels::PoolGrid grid = pooling.grid(
-      [&](int64_t axis, int64_t size, int64_t i) { return windows.clipped(axis, size, i); });
-  for (int64_t d = 0; d < axes; ++d) {
-    kernels::PoolAxis& axis = grid.axes[3 - axes + d];
-    axis.kernel = windows.kernel[d];
-    axis.stride = windows.stride[d];
-    axis.padding = windows.padding[d];
-    axis.dilation = windows.dilation[d];
-  }
-  pooling.run(grid);
+  pooling.run(pooling.grid([&](int64_t axis, int64_t size, int64_t outputs) {
+    return windows.along(axis, size, outputs);
+  }));
   return pooling.results();
 }
 
@@ -107,7 +109,7 @@ Pooled pool_adaptively(const Tensor& self, Ints output_size) {
   const MemoryFormat format = axes == 2 ? image_format(self, axes) : MemoryFormat::Contiguous;
   const MaxPooling pooling(self, output_size, format, true);
   if (!pooling.has_work()) return pooling.results();
-  pooling.run(pooling.grid([&](int64_t axis, int64_t size, int64_t i) {
+  pooling.run(pooling.listed_grid([&](int64_t axis, int64_t size, int64_t i) {
     return adaptive_window(size, output_size[axis], i);
   }));
   return pooling.results();
@@ -119,6 +121,9 @@ Pooled adaptive_max(const Tensor& self, Ints output_size) {
   return _adaptive_max_pool(self, output_size);
 }
 
+// Samples outside [0, 1) only shift the sequence, until they swamp its precision.
+constexpr double kLargestSample = 1e6;
+
 // Graham's pseudo-random sequence, in the precision of the samples.
 template <class T>
 int64_t fractional_start(int64_t last_start, int64_t count, int64_t i, T sample) {
@@ -126,7 +131,7 @@ int64_t fractional_start(int64_t last_start, int64_t count, int64_t i, T sample)
   const T step = static_cast<T>(last_start) / static_cast<T>(count - 1);
   const int64_t start = static_cast<int64_t>((static_cast<T>(i) + sample) * step) -
                         static_cast<int64_t>(sample * step);
-  return std::min(start, last_start);
+  return std::clamp<int64_t>(start, 0, last_start);
 }
 
 Pooled pool_fractionally(const Tensor& self, Ints kernel, Ints output_size, const Tensor& samples) {
@@ -148,11 +153,11 @@ Pooled pool_fractionally(const Tensor& self, Ints kernel, Ints output_size, cons
   const Tensor draws = packed(samples, float_loop_dtype(self.dtype()));
   const MaxPooling pooling(self, output_size, MemoryFormat::Contiguous, true);
   for (int64_t plane = 0; pooling.has_work() && plane < batch * channels; ++plane) {
-    kernels::PoolGrid grid = pooling.grid([&](int64_t axis, int64_t size, int64_t i) {
+    kernels::PoolGrid grid = pooling.listed_grid([&](int64_t axis, int64_t size, int64_t i) {
       return visit<float, double>(draws.dtype(), [&]<class T>() {
         // In two dimensions, the width has the first sample.
         const T sample = draws.data<T>()[plane * axes + (axes == 2 ? 1 - axis : axis)];
-        check(sample >= 0 && sample <= 1, "expected random samples from 0 to 1, but got {}",
+        check(std::abs(sample) < kLargestSample, "expected random samples from 0 to 1, but got {}",
               sample);
         return kernels::Window{fractional_start(size - kernel[axis], output_size[axis], i, sample),
                                kernel[axis]};
@@ -170,7 +175,7 @@ Pooled fractional_max(const Tensor& self, Ints kernel, Ints output_size, const T
                               detach(samples));
 }
 
-// Each task fills one image, or some channels of one if they are the last dimension.
+// The arrays have the shapes (outer, count, inner) and, for `out`, (outer, size, inner).
 template <class T>
 void scatter_values(const T* values, const int64_t* indices, int64_t outer, int64_t count,
                     int64_t size, int64_t inner, bool accumulate, T* out) {
@@ -178,13 +183,16 @@ void scatter_values(const T* values, const int64_t* indices, int64_t outer, int6
     for (int64_t p = begin; p < end; ++p) {
       T* plane = out + p * size * inner;
       std::fill_n(plane, size * inner, T{0});
-      for (int64_t i = p * count * inner, c = 0, last = i + count * inner; i < last; ++i) {
-        const int64_t index = indices[i];
-        if (index < 0 || index >= size)
+      const auto put = [=](int64_t i, int64_t stride, int64_t channel) {
+        if (indices[i] < 0 || indices[i] >= size)
           fail("index {} lies outside an output of {} positions", indices[i], size);
-        T& slot = plane[index * inner + c];
+        T& slot = plane[indices[i] * stride + channel];
         slot = accumulate ? slot + values[i] : values[i];
-        c = c + 1 == inner ? 0 : c + 1;
+      };
+      const int64_t first = p * count, last = first + count;
+      for (int64_t i = first; inner == 1 && i < last; ++i) put(i, 1, 0);
+      for (int64_t i = first; inner > 1 && i < last; ++i) {
+        for (int64_t c = 0; c < inner; ++c) put(i * inner + c, inner, c);
       }
     }
   });

@@ -163,7 +163,8 @@ Tensor pad_in_mode(const Tensor& self, Ints pad, std::string_view mode,
   check(value.value_or(0) == 0, "the mode '{}' takes no value", mode);
   const Dims sizes = padded_sizes(self.sizes(), pad);
   if (mode != "circular") {
-    check(!Ints(sizes).last(pad.size() / 2).contains(0), "padding {} leaves nothing of shape {}",
+    const Ints padded = Ints(sizes).last(pad.size() / 2);
+    check(padded.empty() || std::ranges::max(padded) > 0, "padding {} leaves nothing of shape {}",
           pad, self.sizes());
     return _pad_edges(self, pad, mode, false);
   }

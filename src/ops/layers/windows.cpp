@@ -44,14 +44,6 @@ Dims Windows::output_sizes(Ints input_sizes) const {
   return sizes;
 }
 
-kernels::Window Windows::clipped(int64_t axis, int64_t size, int64_t i) const {
-  const int64_t start = i * stride[axis] - padding[axis], step = dilation[axis];
-  const int64_t end = std::min(size, start + (kernel[axis] - 1) * step + 1);
-  const int64_t first = start < 0 ? start + round_up(-start, step) : start;
-  if (first >= end) return {size - 1, 0};
-  return {first, step == 1 ? end - first : ceil_div(end - first, step)};
-}
-
 kernels::Window adaptive_window(int64_t size, int64_t count, int64_t i) {
   const int64_t first = checked_mul(i, size) / count;
   return {first, ceil_div(checked_mul(i + 1, size), count) - first};

@@ -14,8 +14,9 @@ struct Windows {
 
   // Raises if no window fits.
   Dims output_sizes(Ints input_sizes) const;
-  // Window `i` along an axis, without the part that lies outside the input.
-  kernels::Window clipped(int64_t axis, int64_t size, int64_t i) const;
+  kernels::PoolAxis along(int64_t axis, int64_t size, int64_t outputs) const {
+    return {size, outputs, kernel[axis], stride[axis], padding[axis], dilation[axis], {}};
+  }
 
   Dims kernel;
   Dims stride;

@@ -13,7 +13,7 @@ def renormed(lib, indices, table, **options):
 op(
     "nn.functional.embedding",
     S(Index(2, 7, below=4), T(5, 19)),
-    S(Index(9, below=4, dtype="int32"), T(4, 3), -1, scale_grad_by_freq=True),
+    S(Index(9, below=4, dtype="int32"), T(4, 3), -1),
     S(Index(below=4), T(4, 3)),
     S(Index(0, below=4), T(4, 3)),
     dtypes=FLOATING,
@@ -25,6 +25,12 @@ op(
     ],
     large=[S(Index(900, below=50), T(50, 70))],
     tolerance=4,
+)
+op(
+    "embedding scaled by frequency",
+    S(Index(9, below=4), T(4, 3), scale_grad_by_freq=True),
+    call=renormed,
+    without="second",
 )
 op(
     "embedding with max_norm",

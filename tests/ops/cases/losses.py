@@ -140,6 +140,7 @@ op(
         S(T(3, 1, 4), Index(1, 2, below=4), [3], [3]),
     ],
     large=[S(T(40, 8, 9), Index(8, 10, below=8), [40] * 8, [10] * 8, 8)],
-    without="second meta",
+    # PyTorch misreads strided targets.
+    without="second meta layouts",
     tolerance=4,
 )

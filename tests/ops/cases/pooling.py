@@ -72,7 +72,14 @@ for axes in (2, 3):
     op(
         f"nn.functional.fractional_max_pool{axes}d",
         S(T(2, 3, *[9] * axes), 2, 5, None, True, T(2, 3, axes, low=0, high=1, grad=False)),
-        S(T(2, *[8] * axes), 3, None, 0.5, False, T(1, 2, axes, low=0, high=1, grad=False)),
+        S(
+            T(2, *[8] * axes),
+            3,
+            None,
+            (0.5,) * axes,
+            False,
+            T(1, 2, axes, low=0, high=1, grad=False),
+        ),
         errors=[S(T(1, *[4] * axes), 3, 3), S(T(1, *[4] * axes), 2)],
     )
 for axes in (1, 2, 3):

@@ -125,7 +125,7 @@ layer(
     S(T(2, 3, 5, 6), 2),
     S(T(2, 7, 6), (3, 2), 2, (3, 1), (2, 3)),
     dtypes=(*FLOATING, "complex64"),
-    errors=[S(T(1, 1, 2, 2), 3), S(T(2, 2), 1)],
+    errors=[S(T(1, 1, 2, 2), 3), S(T(1, 2, 2), 0)],
     large=[S(T(4, 8, 20, 20), 3, padding=1)],
 )
 layer(

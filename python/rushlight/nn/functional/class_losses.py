@@ -62,11 +62,13 @@ def linear_cross_entropy(
     ranks = (1, 2) if len(outputs) == 1 else (2,)
     if not outputs or input.dim() not in ranks or input.size(-1) != linear_weight.size(-1):
         raise RuntimeError(
-            f"linear_cross_entropy: cannot apply a linear_weight of shape {tuple(linear_weight.shape)} to shape {tuple(input.shape)}"
+            "linear_cross_entropy: cannot apply a linear_weight of shape "
+            f"{tuple(linear_weight.shape)} to shape {tuple(input.shape)}"
         )
     if linear_bias is not None and linear_bias.shape != outputs:
         raise RuntimeError(
-            f"linear_cross_entropy: expected a linear_bias of shape {outputs}, but got {tuple(linear_bias.shape)}"
+            f"linear_cross_entropy: expected a linear_bias of shape {outputs}, "
+            f"but got {tuple(linear_bias.shape)}"
         )
     if ignore_index is not None and target.is_floating_point():
         raise RuntimeError("linear_cross_entropy: ignore_index cannot apply to class probabilities")
@@ -93,7 +95,8 @@ def multi_margin_loss(
         raise ValueError(f"multi_margin_loss: p must be 1 or 2, but got {p}")
     if weight is not None and weight.dim() != 1:
         raise ValueError(
-            f"multi_margin_loss: expected a weight with 1 dimension, but got shape {tuple(weight.shape)}"
+            "multi_margin_loss: expected a weight with 1 dimension, "
+            f"but got shape {tuple(weight.shape)}"
         )
     return ops.multi_margin_loss(input, target, p, margin, weight, how)
 

@@ -26,7 +26,8 @@ _NONE, _MEAN, _SUM = map(get_enum, ("none", "mean", "sum"))
 def _warn_if_broadcast(input: Tensor, target: Tensor) -> None:
     if input.shape != target.shape:
         warnings.warn(
-            f"the target's shape {tuple(target.shape)} differs from the input's {tuple(input.shape)}: "
+            f"the target's shape {tuple(target.shape)} "
+            f"differs from the input's {tuple(input.shape)}: "
             "they are broadcast, which is rarely what a loss should do",
             stacklevel=3,
         )
@@ -35,7 +36,8 @@ def _warn_if_broadcast(input: Tensor, target: Tensor) -> None:
 def _check_shape(name: str, tensor: Tensor, input: Tensor) -> None:
     if tensor.shape != input.shape:
         raise ValueError(
-            f"expected a {name} of the input's shape {tuple(input.shape)}, but got {tuple(tensor.shape)}"
+            f"expected a {name} of the input's shape {tuple(input.shape)}, "
+            f"but got {tuple(tensor.shape)}"
         )
 
 
@@ -186,7 +188,8 @@ def _variances_for(input: Tensor, var: Tensor | float) -> Tensor:
     shared = [ours for ours, theirs in zip(var.shape, input.shape, strict=False) if ours != theirs]
     if var.dim() != input.dim() or shared not in ([], [1]):
         raise ValueError(
-            f"gaussian_nll_loss: a var of shape {tuple(var.shape)} does not suit shape {tuple(input.shape)}"
+            f"gaussian_nll_loss: a var of shape {tuple(var.shape)} "
+            f"does not suit shape {tuple(input.shape)}"
         )
     if not var.is_meta and (var < 0).any():
         raise ValueError(f"gaussian_nll_loss: var must not be negative, but has {var.min().item()}")

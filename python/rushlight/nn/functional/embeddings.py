@@ -1,5 +1,7 @@
 """Looking up rows of a table, alone or in bags."""
 
+import warnings
+
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
 
@@ -58,15 +60,20 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
+    if input.is_floating_point() and not weight.is_floating_point():
+        warnings.warn("embedding_bag: the indices now go before the weight", stacklevel=2)
+        input, weight = weight, input
     scales = per_sample_weights
     _check_bag_options(mode, scales is not None, scale_grad_by_freq, sparse)
     if scales is not None and scales.shape != input.shape:
         raise ValueError(
-            f"embedding_bag: expected per_sample_weights of shape {tuple(input.shape)}, but got {tuple(scales.shape)}"
+            f"embedding_bag: expected per_sample_weights of shape {tuple(input.shape)}, "
+            f"but got {tuple(scales.shape)}"
         )
     if weight.dim() != 2:
         raise ValueError(
-            f"embedding_bag: expected a weight with 2 dimensions, but got shape {tuple(weight.shape)}"
+            "embedding_bag: expected a weight with 2 dimensions, "
+            f"but got shape {tuple(weight.shape)}"
         )
     if input.dim() == 2 and offsets is None:
         offsets = ops.arange(input.size(0), device=input.device) * input.size(1)

@@ -20,7 +20,8 @@ def batch_norm(
 ) -> Tensor:
     if training and input.dim() > 1 and input.numel() == input.size(1) > 0:
         raise ValueError(
-            f"batch_norm: training needs more than 1 value per channel, but got shape {tuple(input.shape)}"
+            "batch_norm: training needs more than 1 value per channel, "
+            f"but got shape {tuple(input.shape)}"
         )
     if eps < 0 or (training and eps == 0):
         raise ValueError(f"batch_norm: eps must be positive (or 0 in evaluation), but got {eps}")
@@ -41,7 +42,8 @@ def instance_norm(
 ) -> Tensor:
     if use_input_stats and math.prod(input.shape[2:]) == 1:
         raise ValueError(
-            f"instance_norm: statistics need more than 1 spatial element, but got shape {tuple(input.shape)}"
+            "instance_norm: statistics need more than 1 spatial element, "
+            f"but got shape {tuple(input.shape)}"
         )
     return ops.instance_norm(
         input, weight, bias, running_mean, running_var, use_input_stats, momentum, eps, False
@@ -53,7 +55,8 @@ def local_response_norm(
 ) -> Tensor:
     if input.dim() < 3:
         raise ValueError(
-            f"local_response_norm: expected at least 3 dimensions, but got shape {tuple(input.shape)}"
+            "local_response_norm: expected at least 3 dimensions, "
+            f"but got shape {tuple(input.shape)}"
         )
     if input.numel() == 0:
         return input

@@ -8,13 +8,31 @@ from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
 
 __all__ = [
-    "adaptive_avg_pool2d", "adaptive_avg_pool3d", "adaptive_max_pool1d", "adaptive_max_pool1d_with_indices",
-    "adaptive_max_pool2d", "adaptive_max_pool2d_with_indices", "adaptive_max_pool3d",
-    "adaptive_max_pool3d_with_indices", "fractional_max_pool2d", "fractional_max_pool2d_with_indices",
-    "fractional_max_pool3d", "fractional_max_pool3d_with_indices", "lp_pool1d", "lp_pool2d", "lp_pool3d",
-    "max_pool1d", "max_pool1d_with_indices", "max_pool2d", "max_pool2d_with_indices", "max_pool3d",
-    "max_pool3d_with_indices", "max_unpool1d", "max_unpool2d", "max_unpool3d",
-]  # fmt: skip
+    "adaptive_avg_pool2d",
+    "adaptive_avg_pool3d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool1d_with_indices",
+    "adaptive_max_pool2d",
+    "adaptive_max_pool2d_with_indices",
+    "adaptive_max_pool3d",
+    "adaptive_max_pool3d_with_indices",
+    "fractional_max_pool2d",
+    "fractional_max_pool2d_with_indices",
+    "fractional_max_pool3d",
+    "fractional_max_pool3d_with_indices",
+    "lp_pool1d",
+    "lp_pool2d",
+    "lp_pool3d",
+    "max_pool1d",
+    "max_pool1d_with_indices",
+    "max_pool2d",
+    "max_pool2d_with_indices",
+    "max_pool3d",
+    "max_pool3d_with_indices",
+    "max_unpool1d",
+    "max_unpool2d",
+    "max_unpool3d",
+]
 
 Sizes = int | Sequence[int]
 # None keeps the input's size.
@@ -39,7 +57,8 @@ def _adaptive_sizes(input: Tensor, sizes: AdaptiveSizes) -> Sizes:
         return sizes
     if input.dim() <= len(sizes):
         raise ValueError(
-            f"output_size {sizes} needs channels and {len(sizes)} more dimensions, but got shape {tuple(input.shape)}"
+            f"output_size {sizes} needs channels and {len(sizes)} more dimensions, "
+            f"but got shape {tuple(input.shape)}"
         )
     return [input.size(d) if size is None else size for d, size in enumerate(sizes, -len(sizes))]
 
@@ -134,7 +153,8 @@ def _max_unpool(axes: int) -> Callable[..., Tensor]:
             size < 0 or abs(size - natural[d]) >= steps[d] for d, size in enumerate(sizes)
         ):
             raise ValueError(
-                f"{name}: expected an output size within a stride {steps} of {natural}, but got {sizes}"
+                f"{name}: expected an output size within a stride {steps} of {natural}, "
+                f"but got {sizes}"
             )
         if axes == 1:
             return ops.max_unpool2d(

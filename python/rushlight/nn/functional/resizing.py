@@ -142,7 +142,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
         raise NotImplementedError(f"affine_grid: expected a size of 4 or 5 values, but got {size}")
     if theta.dim() != 3 or theta.shape[1:] != (axes, axes + 1):
         raise ValueError(
-            f"affine_grid: expected a batch of {axes} x {axes + 1} matrices, but got shape {tuple(theta.shape)}"
+            f"affine_grid: expected a batch of {axes} x {axes + 1} matrices, "
+            f"but got shape {tuple(theta.shape)}"
         )
     if min(size) <= 0:
         raise ValueError(f"affine_grid: expected a positive size, but got {size}")
