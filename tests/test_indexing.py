@@ -132,10 +132,11 @@ def test_values_that_overlap_the_target_are_read_first():
         x[rushlight.tensor([1, 2])] = x[:2]
 
 
-def test_half_precision_accumulates_in_float32():
-    ones = rushlight.ones(1000, dtype=rushlight.bfloat16)
-    total = ones.new_zeros(1).index_add_(0, rushlight.zeros(1000, dtype=rushlight.int64), ones)
-    assert total.item() == 1000
+@pytest.mark.parametrize("size", [2, 10_000])
+def test_half_precision_accumulates_in_float32(size):
+    totals = rushlight.full([size], 8.0, dtype=rushlight.bfloat16)
+    totals.index_add_(0, rushlight.ones(1000, dtype=rushlight.int64), totals.new_ones(1000))
+    assert totals.tolist() == [8, 1008] + [8] * (size - 2)
 
 
 def test_a_replaced_element_takes_no_share_of_a_maximum():
@@ -151,3 +152,10 @@ def test_a_source_larger_than_the_index_has_a_gradient():
     src = rushlight.ones(3, requires_grad=True)
     rushlight.zeros(2).scatter_add(0, rushlight.tensor([1, 1]), src).sum().backward()
     assert src.grad.tolist() == [1, 1, 0]
+
+
+def test_gather_can_give_a_sparse_gradient():
+    x = rushlight.ones(2, 3, requires_grad=True)
+    x.gather(1, rushlight.tensor([[2, 2], [0, 1]]), sparse_grad=True).sum().backward()
+    assert x.grad.is_sparse
+    assert x.grad.to_dense().tolist() == [[0, 0, 2], [1, 1, 0]]

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "kernels/convert.h"
-#include "kernels/short_copy.h"
+#include "kernels/run_copy.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -135,14 +135,29 @@ void move_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
   }
 }
 
+// Rows of three bytes, such as an image's pixels, into a packed plane. All but the outer ones move
+// as four: the extra byte is read from within the source, and overwritten by the next row.
+void copy_triples(char* out, const char* in, int64_t in_step, int64_t rows) {
+  std::memcpy(out, in, 3);
+#pragma GCC unroll 8
+  for (int64_t r = 1; r < rows - 1; ++r) std::memcpy(out + 3 * r, in + r * in_step, 4);
+  std::memcpy(out + 3 * (rows - 1), in + (rows - 1) * in_step, 3);
+}
+
+void copy_packed_rows(Plane out, Plane in, int64_t rows, int64_t bytes) {
+  if (bytes == 3 && out.row_step == 3 && in.row_step != 0 && rows > 0) {
+    return copy_triples(out.data, in.data, in.row_step, rows);
+  }
+  with_run_copier(bytes, [=](const auto& copy) {
+    for (int64_t r = 0; r < rows; ++r) copy(out.data + r * out.row_step, in.data + r * in.row_step);
+  });
+}
+
 }  // namespace
 
 void cast_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
   if (out.dtype == in.dtype && is_packed(out) && is_packed(in) && columns > 1) {
-    return with_run_copier(columns * size_of(out.dtype), [=](const auto& copy) {
-      for (int64_t r = 0; r < rows; ++r)
-        copy(out.data + r * out.row_step, in.data + r * in.row_step);
-    });
+    return copy_packed_rows(out, in, rows, columns * size_of(out.dtype));
   }
   // A loop over very short rows spends its time starting them.
   if (columns < 4 && rows > 4 * columns) {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/short_copy.h"
+#include "kernels/run_copy.h"
 
 namespace rushlight::kernels {
 namespace {
@@ -44,11 +44,22 @@ void prefetch_row(const IndexedBlock& block, int64_t r, int64_t bytes) {
 // change it.
 template <class T, class Visit>
 void for_each_place(const IndexedBlock block, const Visit& visit) {
+  constexpr int64_t kSize = sizeof(T);
+  const bool is_plain = block.step == kSize && block.base.column_step == 0 &&
+                        block.values.column_step == kSize &&
+                        block.index.column_step == sizeof(int64_t);
   for (int64_t r = 0; r < block.rows; ++r) {
     char* const values = block.values.data + r * block.values.row_step;
     char* const base = block.base.data + r * block.base.row_step;
     char* const indices = block.index.data + r * block.index.row_step;
+    if (is_plain) {
 #pragma GCC unroll 4
+      for (int64_t c = 0; c < block.columns; ++c) {
+        const int64_t i = at<int64_t>(indices, c, sizeof(int64_t));
+        visit(at<T>(base, i, kSize), at<T>(values, c, kSize), i);
+      }
+      continue;
+    }
     for (int64_t c = 0; c < block.columns; ++c) {
       const int64_t i = at<int64_t>(indices, c, block.index.column_step);
       visit(at<T>(base + i * block.step, c, block.base.column_step),

@@ -109,7 +109,7 @@ def general_cosine(M: int, *, a: Iterable[float], sym: bool = True, **options: A
         if width == 0:
             return rushlight.ones_like(offsets)
         angles = offsets * (2 * math.pi / width)
-        waves = [weight * (k * angles).cos() for k, weight in enumerate(weights)]
+        waves = [(angles * k).cos() * weight for k, weight in enumerate(weights)]
         return rushlight.stack(waves).sum(0)
 
     return _window(M, sym, shape, **options)

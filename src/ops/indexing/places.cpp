@@ -111,6 +111,12 @@ void merge_into(const Tensor& self, const Places& places, const Tensor& values, 
   });
 }
 
+void convert_places(const Tensor& target, const Places& to, const Places& from) {
+  const Tensor elements = allocate(from.base.sizes(), from.base.options());
+  read_places(elements, from);
+  merge_into(target, to, packed(elements, target.dtype()), Merge::Assign);
+}
+
 }  // namespace
 
 Tensor checked_index(const Tensor& index, const Bounds& bounds) {
@@ -158,10 +164,15 @@ void read_places(const Tensor& out, const Places& places) {
 void write_places(const Tensor& self, FunctionRef<Places(const Tensor&)> locate,
                   const Tensor& values, Merge merge) {
   const DType dtype = kernels::merging_dtype(self.dtype(), merge);
-  if (dtype == self.dtype()) return merge_into(self, locate(self), values, merge);
-  const Tensor wide = packed(self, dtype);
-  merge_into(wide, locate(wide), packed(without_repeats(values), dtype), merge);
-  copy_elements(self, wide);
+  const Places places = locate(self);
+  if (dtype == self.dtype()) return merge_into(self, places, values, merge);
+  const Tensor wide = allocate(self.sizes(), self.options(dtype));
+  const Places wide_places = locate(wide);
+  // A small update to a large tensor converts only the elements that it touches.
+  const bool is_small = places.base.numel() < self.numel() / 4;
+  is_small ? convert_places(wide, wide_places, places) : copy_elements(wide, self);
+  merge_into(wide, wide_places, packed(without_repeats(values), dtype), merge);
+  is_small ? convert_places(self, places, wide_places) : copy_elements(self, wide);
 }
 
 Tensor apart_from(const Tensor& self, const Tensor& input) {

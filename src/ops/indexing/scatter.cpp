@@ -49,6 +49,21 @@ Tensor gather_kernel(const Tensor& self, int64_t dim, const Tensor& index, bool 
   return out;
 }
 
+Tensor gather_gradient(const Tensor& grad, Ints sizes, int64_t dim, const Tensor& index,
+                       bool sparse_grad) {
+  if (!sparse_grad) return scatter_add_(zeros(sizes, grad.options()), dim, index, grad);
+  const int64_t count = index.numel();
+  const Tensor coordinates = empty({sizes.size(), count}, index.options(DType::Int64));
+  for (int64_t d = 0; d < sizes.size() && count > 0; ++d) {
+    Dims column(sizes.size() - d, 1);
+    column[0] = length_of(index, d);
+    const bool is_chosen = d == wrap_dim(dim, sizes.size());
+    copy_(view(select(coordinates, 0, d), index.sizes()),
+          is_chosen ? index : view(arange(column[0], coordinates.options()), column));
+  }
+  return _sparse_coo_tensor_unsafe(coordinates, reshape(grad, count), sizes, grad.options());
+}
+
 // The part of `src` that the index places.
 Tensor corner_of(const Tensor& src, Ints sizes) {
   if (src.sizes() == sizes) return src;
@@ -251,10 +266,7 @@ std::tuple<Tensor, Tensor> reduce_gradients(const Tensor& grad, const Tensor& se
 const Op gather_op =
     primitive("gather(Tensor self, int dim, Tensor index, *, bool sparse_grad=False) -> Tensor",
               gather_kernel)
-        .gradient("self", "grad, self.sizes, dim, index",
-                  [](const Tensor& grad, Ints sizes, int64_t dim, const Tensor& index) {
-                    return scatter_add_(zeros(sizes, grad.options()), dim, index, grad);
-                  });
+        .gradient("self", "grad, self.sizes, dim, index, sparse_grad", gather_gradient);
 
 const Op scatter_op = copies_contiguously(
     primitive("scatter_.src(Tensor(a!) self, int dim, Tensor index, Tensor src) -> Tensor(a!)",

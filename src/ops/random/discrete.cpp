@@ -51,27 +51,30 @@ void draw_integers(const Tensor& self, int64_t from, uint64_t range, bool is_wid
       });
 }
 
-// The first integer from `bound` on, going by `direction`, that the dtype holds exactly.
-int64_t held_exactly(int64_t bound, int direction, DType dtype) {
+// A bound, moved inwards (by `direction`) if rounding to the dtype would carry it outwards.
+int64_t bound_in(DType dtype, int64_t bound, int direction) {
+  if (!is_floating(dtype)) return bound;
+  Scalar(bound).check_fits(dtype);
+  double element = 0;
+  Scalar(bound).store(&element, dtype);
+  const auto rounded = static_cast<__int128_t>(Scalar::load(&element, dtype).to<double>());
+  if ((rounded - bound) * direction >= 0) return bound;
   const uint64_t magnitude = bound < 0 ? -static_cast<uint64_t>(bound) : bound;
   const auto gap = static_cast<int64_t>(std::bit_floor(magnitude / last_exact_integer(dtype)) * 2);
-  if (!is_floating(dtype) || gap == 0) return bound;
-  const int64_t below = bound & -gap;
-  return direction < 0 || below == bound ? below : checked_add(below, gap);
+  // The upper bound is exclusive once it has moved.
+  return checked_add(bound & -gap, direction > 0 ? gap : -1);
 }
 
 void random_between(const Tensor& self, int64_t from, std::optional<int64_t> to,
                     Generator* generator) {
   const DType dtype = self.dtype();
   check(!to || from < *to, "expected from < to, but got from={} and to={}", from, to.value_or(0));
-  const int64_t first = held_exactly(from, 1, dtype);
-  const int64_t last = held_exactly(to ? *to - 1 : last_exact_integer(dtype), -1, dtype);
+  const int64_t first = bound_in(dtype, from, 1);
+  const int64_t last = bound_in(dtype, to ? *to - 1 : last_exact_integer(dtype), -1);
   const int64_t least = dtype <= DType::UInt8 ? 0 : -1 - last_exact_integer(dtype);
   check(first <= last &&
             (is_floating(dtype) || (first >= least && last <= last_exact_integer(dtype))),
         "{} does not hold the integers from {} to {}", dtype, from, to ? *to - 1 : last);
-  Scalar(first).check_fits(dtype);
-  Scalar(last).check_fits(dtype);
   const uint64_t range = static_cast<uint64_t>(last) - first + 1;
   draw_integers(self, range == 0 ? 0 : first, range, range == 0 || range >= kLeastWideRange,
                 generator);

@@ -116,8 +116,7 @@ const Op expand_copy_op =
 const Op narrow_copy_op =
     composite("narrow_copy(Tensor self, int dim, int start, int length) -> Tensor",
               [](const Tensor& self, int64_t dim, int64_t start, int64_t length) {
-                check(dim >= -self.dim() && dim < self.dim(), "the shape {} has no dimension {}",
-                      self.sizes(), dim);
+                check(dim < self.dim(), "the shape {} has no dimension {}", self.sizes(), dim);
                 return copied(narrow(self, dim, start, length));
               });
 

@@ -34,6 +34,7 @@ for name in ("rand", "randn"):
 draw(
     "randint",
     S(7, (3, 5)),
+    *(S(high, (50,), dtype=DTYPE).only("bfloat16", "float32") for high in (998, 1000, 2**31)),
     S(2, 90, (1030,), dtype=DTYPE),
     *(S(-5, high, (9,)) for high in (2**28 - 6, 2**28 - 5, 2**63 - 1)),
     dtypes=REAL,

@@ -92,6 +92,7 @@ mover(
     "flip",
     *(S(CUBE, dims) for dims in [(0,), (-1, 1), ()]),
     S(IMAGES, (3,)),
+    S(T(2, 13, 3), (1,)),
     S(T(), (0,)),
     S(T(0, 2), (0, 1)),
     errors=[S(CUBE, (0, 0)), S(CUBE, (3,))],
