@@ -270,7 +270,8 @@ namespace {
 
 template <class T, class Combine, int kIdentity>
 struct ScalarFolder {
-  static T row(const T* in, int64_t length) {
+  // Inlined into itself, this would grow to a third of the object file.
+  [[gnu::noinline]] static T row(const T* in, int64_t length) {
     if (length <= 16) return std::accumulate(in + 1, in + length, in[0], Combine());
     const int64_t half = length / 2;
     return Combine()(row(in, half), row(in + half, length - half));
