@@ -34,6 +34,8 @@ def test_a_long_sum_does_not_stall(columns):
 def test_integers_wrap_and_keep_every_bit():
     big = rl.tensor([[2**62 + 1, 3]])
     assert (big @ rl.tensor([[5], [1]])).item() == 2**62 + 8
+    wide = rl.full((16, 16), 2**27 + 1)
+    assert (wide @ wide).unique().tolist() == [16 * (2**27 + 1) ** 2]
     assert F.conv1d(big, rl.tensor([[[5, 1]]])).item() == 2**62 + 8
 
 

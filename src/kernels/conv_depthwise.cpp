@@ -8,13 +8,15 @@
 namespace rushlight::kernels {
 namespace {
 
-// The groups, cut into blocks of one tile's width, and the tables that gather a block's windows.
+// The groups, cut into blocks of whole tiles, and the tables that gather a block's windows.
 // Each input channel of the groups has a patch of its own.
 template <class T>
 struct Blocks {
-  explicit Blocks(const ConvShape& shape)
+  // Where channels lie side by side, narrow blocks would each pass over all of the input.
+  Blocks(const ConvShape& shape, Images<const T> input)
       : shape(shape),
-        width(tiles<T>().width),
+        width(round_up(input.channel == 1 ? ceil_div(shape.groups, ceil_div(shape.groups, 256)) : 1,
+                       tiles<T>().width)),
         count(ceil_div(shape.groups, width)),
         patch(shape, width),
         pixels(shape.count(&Axis::output)),
@@ -60,7 +62,11 @@ struct BlockSpace {
   explicit BlockSpace(const Blocks<T>& blocks)
       : blocks(blocks),
         patches(checked_mul(blocks.shape.in_channels, blocks.patch.values)),
-        rows(blocks.pixels * blocks.width) {}
+        rows(blocks.pixels * blocks.width) {
+    // Lanes past the last group are computed with, though never used.
+    if (blocks.shape.groups % blocks.width != 0)
+      std::fill_n(rows.data(), blocks.pixels * blocks.width, T(0));
+  }
 
   Matrix<const T> stage_input(Images<const T> input, int64_t sample, int64_t block) const {
     const int64_t channels = blocks.shape.in_channels;
@@ -78,7 +84,7 @@ struct BlockSpace {
 
   const Blocks<T>& blocks;
   Zeros<T> patches;
-  Zeros<T> rows;
+  Scratch<T> rows;
 };
 
 }  // namespace
@@ -92,7 +98,7 @@ bool DepthwiseConv<T>::suits(const ConvShape& shape) {
 template <class T>
 void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
                                Filters<const T> filters, const T* bias, Images<T> output) {
-  const Blocks<T> blocks(shape);
+  const Blocks<T> blocks(shape, input);
   const int64_t width = blocks.width;
   parallel_for(blocks.count * shape.batch, blocks.grain(), [&](int64_t begin, int64_t end) {
     const BlockSpace<T> space(blocks);
@@ -111,18 +117,22 @@ void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
         for (int64_t i = 0; bias && i < groups; ++i) {
           biases[i] = bias[(block * width + i) * shape.out_channels + out];
         }
-        Staging<T>::multiply_by_lanes({blocks.pixels,
-                                       width,
-                                       blocks.depth(),
-                                       patches,
-                                       {&weights[out * blocks.depth() * width], width, 1},
-                                       {space.rows.data(), width, 1},
-                                       {biases.data(), 0, 1},
-                                       1,
-                                       1,
-                                       {blocks.windows.data(), blocks.terms.data()}});
-        Staging<T>::copy(space.staged_output(), shape.sizes(&Axis::output), groups,
-                         blocks.across(output, sample, block, shape.out_channels, out));
+        const Images<T> target = blocks.across(output, sample, block, shape.out_channels, out);
+        const auto step = flat_step(shape.sizes(&Axis::output), target.step);
+        const bool in_place = step && target.channel == 1 && groups == width;
+        Staging<T>::multiply_by_lanes(
+            {blocks.pixels,
+             width,
+             blocks.depth(),
+             patches,
+             {&weights[out * blocks.depth() * width], width, 1},
+             {in_place ? target.data : space.rows.data(), in_place ? *step : width, 1},
+             {biases.data(), 0, 1},
+             1,
+             1,
+             {blocks.windows.data(), blocks.terms.data()}});
+        if (!in_place)
+          Staging<T>::copy(space.staged_output(), shape.sizes(&Axis::output), groups, target);
       }
     }
   });
@@ -131,7 +141,7 @@ void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
 template <class T>
 void DepthwiseConv<T>::filter_gradient(const ConvShape& shape, Images<const T> input,
                                        Images<const T> output, Filters<T> filters) {
-  const Blocks<T> blocks(shape);
+  const Blocks<T> blocks(shape, input);
   const int64_t width = blocks.width;
   const int64_t block_size = shape.out_channels * blocks.depth() * width;
   const int64_t parts = partial_sums(shape.batch, blocks.count * block_size);

@@ -23,8 +23,8 @@ int64_t pitch_for(int64_t channels) {
 // The batch, cut into chunks of samples, and the tables that gather a chunk's windows.
 template <class T>
 struct Chunks {
-  Chunks(const ConvShape& shape, bool taps_innermost)
-      : patch(shape, pitch_for<T>(shape.in_channels)),
+  Chunks(const ConvShape& shape, bool taps_innermost, bool whole_input = false)
+      : patch(shape, pitch_for<T>(shape.in_channels), whole_input),
         pixels(shape.count(&Axis::output)),
         samples(std::min(shape.batch, ceil_div(kPixelsPerChunk, pixels))),
         count(ceil_div(shape.batch, samples)),
@@ -74,6 +74,8 @@ class ChunkSpace {
     }
     return {patches_.data(), 0, 0};
   }
+
+  T* patches() const { return patches_.data(); }
 
   // `output` starts at the chunk and group.
   template <class Value>
@@ -129,6 +131,41 @@ void copy_filters(const ConvShape& shape, Filters<const T> from, Filters<T> to) 
                        shape.out_channels, to.of_group(group).from(channel, 0));
     }
   });
+}
+
+// With very little depth, copying the windows out costs less than transposing the output would.
+template <class T>
+void multiply_copied_windows(Product<T> p) {
+  constexpr int64_t kPixels = 1024;
+  parallel_for(ceil_div(p.rows, kPixels), 1, [&](int64_t begin, int64_t end) {
+    const Scratch<T> windows(p.depth * kPixels);
+    for (int64_t first = begin * kPixels; first < end * kPixels; first += kPixels) {
+      Product<T> part = p.block(first, std::min(kPixels, p.rows - first), 0, p.cols);
+      for (int64_t k = 0; k < p.depth; ++k) {
+        const T* term = p.a.data + p.gather.depth[k];
+        for (int64_t i = 0; i < part.rows; ++i)
+          windows[k * part.rows + i] = term[part.gather.rows[i]];
+      }
+      part.a = {windows.data(), 1, part.rows};
+      part.gather = {};
+      gemm(part);
+    }
+  });
+}
+
+// Adds each row of `terms` to its window. They are in runs that lie side by side in both.
+template <class T>
+void add_to_windows(const Chunks<T>& chunks, const T* terms, int64_t first, int64_t count,
+                    T* patches) {
+  const ConvShape& shape = chunks.patch.shape;
+  const bool joins = shape.axes[2].dilation == 1 && chunks.patch.pitch == shape.in_channels;
+  const int64_t run = shape.in_channels * (joins ? shape.axes[2].kernel : 1);
+  for (int64_t pixel = first; pixel < first + count; ++pixel) {
+    for (int64_t k = 0; k < chunks.depth; k += run, terms += run) {
+      T* __restrict const to = patches + chunks.windows[pixel] + chunks.terms[k];
+      for (int64_t i = 0; i < run; ++i) to[i] += terms[i];
+    }
+  }
 }
 
 // A filter of one tap, unpadded, multiplies the input where it lies.
@@ -191,11 +228,69 @@ void DirectConv<T>::forward(const ConvShape& shape, Images<const T> input, Filte
       const int64_t chunk = task / shape.groups;
       const int64_t group = task % shape.groups;
       const Images<T> part = output.from(chunk * chunks.samples, group * shape.out_channels);
-      gemm<T>({chunks.size_of(chunk) * chunks.pixels, shape.out_channels, chunks.depth,
-               space.stage_input(input, chunk, group), weights.moved(group * filters.group),
-               space.rows_of(part), Matrix<const T>{bias, 0, 1}.from(0, group * shape.out_channels),
-               1, 1, Gather{chunks.windows.data(), chunks.terms.data()}});
+      const Product<T> product{chunks.size_of(chunk) * chunks.pixels,
+                               shape.out_channels,
+                               chunks.depth,
+                               space.stage_input(input, chunk, group),
+                               weights.moved(group * filters.group),
+                               space.rows_of(part),
+                               Matrix<const T>{bias, 0, 1}.from(0, group * shape.out_channels),
+                               1,
+                               1,
+                               Gather{chunks.windows.data(), chunks.terms.data()}};
+      if (product.c.col_stride != 1 && 2 * product.depth <= product.cols) {
+        multiply_copied_windows(product);
+      } else {
+        gemm(product);
+      }
       space.write_rows(part, chunk);
+    }
+  });
+}
+
+template <class T>
+void DirectConv<T>::input_gradient(const ConvShape& shape, Images<const T> output,
+                                   Filters<const T> filters, const T* bias, Images<T> input) {
+  constexpr int64_t kPixelsAtOnce = 256;
+  const Chunks<T> chunks(shape, false, true);
+  const Patch& patch = chunks.patch;
+  const int64_t group_size = chunks.depth * shape.out_channels;
+  const Scratch<T> weights(shape.groups * group_size);
+  copy_filters(shape, filters, tap_major(weights.data(), shape));
+  share_out(chunks.count * shape.groups, [&](int64_t begin, int64_t end) {
+    const ChunkSpace<T> space(chunks, output);
+    const Scratch<T> terms(std::min(kPixelsAtOnce, chunks.samples * chunks.pixels) * chunks.depth);
+    const Images<T> patches = channels_last(space.patches(), patch.sizes, patch.pitch);
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t chunk = task / shape.groups;
+      const int64_t group = task % shape.groups;
+      const int64_t samples = chunks.size_of(chunk);
+      if (bias) {
+        tiles<T>().copy({bias + group * shape.in_channels, 0, 1},
+                        samples * patch.values / patch.pitch, shape.in_channels,
+                        {patches.data, patch.pitch, 1});
+      } else if (task > begin) {
+        std::fill_n(patches.data, samples * patch.values, T(0));
+      }
+      const auto part = output.from(chunk * chunks.samples, group * shape.out_channels);
+      space.read_rows(part, chunk);
+      const int64_t pixels = samples * chunks.pixels;
+      const int64_t block = ceil_div(pixels, ceil_div(pixels, kPixelsAtOnce));
+      for (int64_t first = 0; first < pixels; first += block) {
+        const int64_t count = std::min(block, pixels - first);
+        gemm<T>({count,
+                 chunks.depth,
+                 shape.out_channels,
+                 space.rows_of(part).from(first, 0),
+                 {&weights[group * group_size], 1, shape.out_channels},
+                 {terms.data(), chunks.depth, 1}});
+        add_to_windows(chunks, terms.data(), first, count, patches.data);
+      }
+      for (int64_t i = 0; i < samples; ++i) {
+        Staging<T>::copy(patches.from(i, 0, shape.sizes(&Axis::padding)), shape.sizes(&Axis::input),
+                         shape.in_channels,
+                         input.from(chunk * chunks.samples + i, group * shape.in_channels));
+      }
     }
   });
 }

@@ -27,7 +27,7 @@ std::optional<int64_t> flat_step(const Triple& sizes, const Triple& step);
 
 // The part of the padded input that the windows cover, and where the windows lie in it.
 struct Patch {
-  Patch(const ConvShape& shape, int64_t pitch);
+  Patch(const ConvShape& shape, int64_t pitch, bool whole_input = false);
 
   // The offset of each output pixel's window, for this many samples.
   std::vector<int64_t> window_offsets(int64_t samples) const;
@@ -69,6 +69,10 @@ template <class T>
 struct DirectConv {
   static void forward(const ConvShape& shape, Images<const T> input, Filters<const T> filters,
                       const T* bias, Images<T> output);
+  // Spreads each output pixel over its window, and so needs no pass for each phase of a stride.
+  // The padding must not be negative.
+  static void input_gradient(const ConvShape& shape, Images<const T> output,
+                             Filters<const T> filters, const T* bias, Images<T> input);
   static void filter_gradient(const ConvShape& shape, Images<const T> input, Images<const T> output,
                               Filters<T> filters);
 };

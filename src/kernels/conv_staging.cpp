@@ -13,7 +13,7 @@ std::vector<int64_t> grid_offsets(const Patch& patch, int64_t samples, int64_t A
                                   int64_t Axis::*spacing) {
   const Triple sizes = patch.shape.sizes(count);
   Triple step = channels_last<float>(nullptr, patch.sizes, patch.pitch).step;
-  for (int i = 0; i < 3; ++i) step[i] *= patch.shape.axes[i].*spacing;
+  for (int i = 0; i < 3; ++i) step[i] *= sizes[i] > 1 ? patch.shape.axes[i].*spacing : 0;
   std::vector<int64_t> offsets(samples * patch.shape.count(count));
   int64_t* next = offsets.data();
   for (int64_t plane = 0; plane < samples * sizes[0]; ++plane) {
@@ -39,10 +39,12 @@ std::optional<int64_t> flat_step(const Triple& sizes, const Triple& step) {
   return flat;
 }
 
-Patch::Patch(const ConvShape& shape, int64_t pitch) : shape(shape), pitch(pitch), values(pitch) {
+Patch::Patch(const ConvShape& shape, int64_t pitch, bool whole_input)
+    : shape(shape), pitch(pitch), values(pitch) {
   for (int i = 0; i < 3; ++i) {
     const Axis& axis = shape.axes[i];
     sizes[i] = (axis.output - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1;
+    if (whole_input) sizes[i] = std::max(sizes[i], axis.padding + axis.input);
     values = checked_mul(values, sizes[i]);
   }
 }
@@ -101,9 +103,15 @@ template <class T>
 void Staging<T>::multiply_by_lanes(const Product<T>& product) {
   // Keeps the rounding error of a long sum down, and its terms in the cache.
   constexpr int64_t kSlice = 256;
-  for (int64_t k = 0; k < product.depth; k += kSlice) {
-    tiles<T>().multiply_by_lanes(product.slice(k, std::min(kSlice, product.depth - k)));
-  }
+  const auto multiply = tiles<T>().multiply_by_lanes;
+  const int64_t grain = grain_for(product.depth * product.cols / 2);
+  parallel_for(ceil_div(product.rows, 4), grain, [&](int64_t begin, int64_t end) {
+    const auto part =
+        product.block(4 * begin, std::min(4 * end, product.rows) - 4 * begin, 0, product.cols);
+    for (int64_t k = 0; k < part.depth; k += kSlice) {
+      multiply(part.slice(k, std::min(kSlice, part.depth - k)));
+    }
+  });
 }
 
 template <class T>

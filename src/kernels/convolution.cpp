@@ -80,10 +80,11 @@ void convolve(const ConvShape& given, Images<const T> input, Filters<const T> fi
               const T* bias, Images<T> output) {
   ConvShape shape = given;
   drop_unread_inputs(shape, input);
-  if (DepthwiseConv<T>::suits(shape)) {
+  const bool by_rows = RowConv<T>::suits(shape);
+  if (DepthwiseConv<T>::suits(shape) && (!by_rows || 2 * shape.groups >= tiles<T>().width)) {
     return DepthwiseConv<T>::forward(shape, input, filters, bias, output);
   }
-  if (RowConv<T>::suits(shape)) return RowConv<T>::forward(shape, input, filters, bias, output);
+  if (by_rows) return RowConv<T>::forward(shape, input, filters, bias, output);
   if constexpr (std::is_same_v<T, float>) {
     if (WinogradConv::forward(shape, input, filters, bias, output)) return;
   }
@@ -93,6 +94,11 @@ void convolve(const ConvShape& given, Images<const T> input, Filters<const T> fi
 template <class T>
 void convolve_input_gradient(const ConvShape& shape, Images<const T> output,
                              Filters<const T> filters, const T* bias, Images<T> input) {
+  // Spreading costs an addition for every product that is summed over the output's channels.
+  const bool is_narrow = shape.in_channels < 16 && shape.count(&Axis::kernel) > 1;
+  if (shape.out_channels >= 16 && (is_narrow || shape.sizes(&Axis::stride) != Triple{1, 1, 1})) {
+    return DirectConv<T>::input_gradient(shape, output, filters, bias, input);
+  }
   const auto phases = [&](int i) { return std::min(shape.axes[i].stride, shape.axes[i].input); };
   for (int64_t z = 0; z < phases(0); ++z) {
     for (int64_t y = 0; y < phases(1); ++y) {

@@ -18,6 +18,7 @@ constexpr int64_t kBlockBytes = 256 << 10;
 constexpr int64_t kDepthBlock = 384;
 // Where b is read in place, its rows are the streams, and prefetchers follow only so many.
 constexpr int64_t kInPlaceDepthBlock = 32;
+constexpr int64_t kSweepDepthBlock = 8;
 constexpr int64_t kDotDepthBlock = 4096;
 constexpr int64_t kCopiedRows = 16 * kTileRows;
 constexpr int64_t kMostDotRows = 4;
@@ -46,7 +47,7 @@ int64_t even_block(int64_t size, int64_t most, int64_t unit) {
   return round_up(ceil_div(size, ceil_div(size, most / unit * unit)), unit);
 }
 
-enum class Method : uint8_t { Scalar, Dots, InPlace, Packed };
+enum class Method : uint8_t { Scalar, OneDot, Dots, Sweeps, InPlace, Packed };
 
 struct Plan {
   Method method = Method::Scalar;
@@ -96,10 +97,15 @@ Plan plan_as_given(const Product<T>& p, const Tiles<T>& loops) {
   const double depth = static_cast<double>(p.depth);
   const double lanes = static_cast<double>(loops.lanes);
   if (!p.gather.rows && p.rows <= kMostDotRows && p.b.row_stride == 1 && p.depth >= loops.lanes) {
-    const double dots = rows * std::max(cols, 4.0);
-    return {Method::Dots, false, kDotDepthBlock, dots * (0.7 * depth / lanes + 3)};
+    const double dots = rows * (p.cols == 1 ? 1 : std::max(cols, 4.0));
+    return {p.rows * p.cols == 1 ? Method::OneDot : Method::Dots, false, kDotDepthBlock,
+            dots * (0.7 * depth / lanes + 3)};
   }
   const bool small_b = !spans_l1<T>(p.depth, p.b.row_stride);
+  if (!p.gather.rows && p.b.col_stride == 1 && p.c.col_stride == 1 && p.cols >= 8 * loops.lanes &&
+      (p.rows == 1 || p.depth == 1 || (p.rows == 2 && !small_b))) {
+    return {Method::Sweeps, false, kSweepDepthBlock, rows * (depth + 1) * cols / lanes};
+  }
   const bool in_place = p.b.col_stride == 1 && (small_b || p.rows <= kMostInPlaceRows);
   const bool streams = in_place && !small_b && p.cols > loops.width;
   // Fewer than eight sums leave the multipliers waiting on their own results.
@@ -140,8 +146,8 @@ void run_scalar(const Product<T>& p) {
 }
 
 template <class T>
-void run_dots(const Product<T>& p, const Tiles<T>& loops) {
-  const int64_t block = even_block(p.depth, kDotDepthBlock, 1);
+void run_dots(const Product<T>& p, const Plan& plan, const Tiles<T>& loops) {
+  const int64_t block = even_block(p.depth, plan.depth_block, 1);
   for (int64_t k = 0; k < p.depth;) {
     // No slice may be shorter than a vector, so the last one takes what would be left.
     const int64_t count = p.depth - k < block + loops.lanes ? p.depth - k : block;
@@ -151,7 +157,7 @@ void run_dots(const Product<T>& p, const Tiles<T>& loops) {
       loops.copy(slice.a, p.rows, count, rows);
       slice.a = rows;
     }
-    loops.multiply_by_dots(slice);
+    (plan.method == Method::OneDot ? loops.multiply_one_dot : loops.multiply_by_dots)(slice);
     k += count;
   }
 }
@@ -183,6 +189,12 @@ void run_blocks(Product<T> p, const Plan& plan, int64_t col_block, const Tiles<T
     loops.copy(p.addend, p.rows, p.cols, p.c);
     p.addend = p.c;
   }
+  if (plan.method == Method::Sweeps) {
+    for (int64_t k = 0; k < p.depth; k += plan.depth_block) {
+      loops.multiply_by_sweeps(p.slice(k, std::min(plan.depth_block, p.depth - k)));
+    }
+    return;
+  }
   for (int64_t col = 0, cols = 0; col < p.cols; col += cols) {
     cols = std::min(col_block, p.cols - col);
     // Vectors may not reach past the end of b, so a ragged last panel is packed by itself.
@@ -200,7 +212,7 @@ void run_blocks(Product<T> p, const Plan& plan, int64_t col_block, const Tiles<T
 template <class T>
 void run(const Product<T>& p, const Plan& plan, const Tiles<T>& loops) {
   if (plan.method == Method::Scalar) return run_scalar(p);
-  if (plan.method == Method::Dots) return run_dots(p, loops);
+  if (plan.method == Method::OneDot || plan.method == Method::Dots) return run_dots(p, plan, loops);
   constexpr int64_t kBlock = Workspace<T>::kBlock;
   const int64_t widest = kBlock / std::max<int64_t>(plan.depth_block, 64);
   const int64_t col_block = even_block(p.cols, widest / loops.width * loops.width, loops.width);

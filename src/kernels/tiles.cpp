@@ -207,29 +207,33 @@ void multiply(const Product<T>& p, int64_t panel_stride) {
 }
 
 template <class T, int kRows>
-HWY_INLINE void multiply_lanes(const Product<T>& p, int64_t row) {
+HWY_INLINE void multiply_lanes(const Product<T>& p, int64_t row, int64_t col) {
   const hn::ScalableTag<T> d;
   Sums<T, kRows, kTileVectors> sums;
   sums.clear();
   for (int64_t k = 0; k < p.depth; ++k) {
     RUSHLIGHT_UNROLLED for (int v = 0; v < kTileVectors; ++v) {
-      const auto right = hn::LoadU(d, p.b.data + k * p.b.row_stride + v * kLanes<T>);
+      const auto right = hn::LoadU(d, p.b.data + k * p.b.row_stride + col + v * kLanes<T>);
       RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
-        const T* left = p.a.data + p.gather.rows[row + i] + p.gather.depth[k];
+        const T* left = p.a.data + col + p.gather.rows[row + i] + p.gather.depth[k];
         sums.at[i][v] = hn::MulAdd(hn::LoadU(d, left + v * kLanes<T>), right, sums.at[i][v]);
       }
     }
   }
-  if (p.addend.data) sums.template add<false>(&p.addend(row, 0), p.addend.row_stride, 1);
-  sums.store(&p.c(row, 0), p.c.row_stride);
+  if (p.addend.data) sums.template add<false>(&p.addend(row, col), p.addend.row_stride, 1);
+  sums.store(&p.c(row, col), p.c.row_stride);
 }
 
 template <class T>
 void multiply_by_lanes(const Product<T>& product) {
   const Product<T> p = product;
   int64_t row = 0;
-  for (; row + 4 <= p.rows; row += 4) multiply_lanes<T, 4>(p, row);
-  for (; row < p.rows; ++row) multiply_lanes<T, 1>(p, row);
+  for (; row + 4 <= p.rows; row += 4) {
+    for (int64_t col = 0; col < p.cols; col += kWidth<T>) multiply_lanes<T, 4>(p, row, col);
+  }
+  for (; row < p.rows; ++row) {
+    for (int64_t col = 0; col < p.cols; col += kWidth<T>) multiply_lanes<T, 1>(p, row, col);
+  }
 }
 
 // kRows rows of a against kDotColumns columns of b. Columns past the end repeat the last one.
@@ -272,6 +276,25 @@ HWY_INLINE void multiply_dots(const Product<T>& p, int64_t row, int64_t col) {
   }
 }
 
+// A lone dot product has no neighbours to keep the multipliers busy, so it keeps four sums.
+template <class T>
+void multiply_one_dot(const Product<T>& p) {
+  const hn::ScalableTag<T> d;
+  const hn::CappedTag<T, 1> one;
+  const auto term = [&](int64_t k, hn::Vec<decltype(d)> sum) HWY_ATTR {
+    return hn::MulAdd(hn::LoadU(d, p.a.data + k), hn::LoadU(d, p.b.data + k), sum);
+  };
+  int64_t k = (p.depth - 1) % kLanes<T> + 1;
+  hn::Vec<decltype(d)> sums[4] = {hn::IfThenElseZero(hn::FirstN(d, k), term(0, hn::Zero(d))),
+                                  hn::Zero(d), hn::Zero(d), hn::Zero(d)};
+  for (; k + 4 * kLanes<T> <= p.depth; k += 4 * kLanes<T>) {
+    RUSHLIGHT_UNROLLED for (int i = 0; i < 4; ++i) sums[i] = term(k + i * kLanes<T>, sums[i]);
+  }
+  for (; k < p.depth; k += kLanes<T>) sums[0] = term(k, sums[0]);
+  const auto total = hn::SumOfLanes(d, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+  finish(one, hn::Set(one, hn::GetLane(total)), p, 0, 0);
+}
+
 template <class T>
 void multiply_by_dots(const Product<T>& product) {
   const Product<T> p = product;
@@ -279,6 +302,38 @@ void multiply_by_dots(const Product<T>& product) {
     int64_t row = 0;
     for (; row + 2 <= p.rows; row += 2) multiply_dots<T, 2>(p, row, col);
     if (row < p.rows) multiply_dots<T, 1>(p, row, col);
+  }
+}
+
+template <class D, class T>
+HWY_INLINE void sweep_columns(D d, const Product<T>& p, int64_t row, int64_t begin, int64_t end) {
+  for (int64_t col = begin; col < end; col += hn::MaxLanes(d)) {
+    auto sum = hn::Zero(d);
+    _Pragma("GCC unroll 1") for (int64_t k = 0; k < p.depth; ++k) {
+      sum = hn::MulAdd(hn::Set(d, p.a(row, k)), hn::LoadU(d, &p.b(k, 0) + col), sum);
+    }
+    finish(d, sum, p, row, col);
+  }
+}
+
+template <class T>
+void multiply_by_sweeps(const Product<T>& product) {
+  const hn::ScalableTag<T> d;
+  constexpr int kVectors = 4;
+  const Product<T> p = product;
+  const int64_t whole = p.cols / (kVectors * kLanes<T>)*(kVectors * kLanes<T>);
+  for (int64_t row = 0; row < p.rows; ++row) {
+    for (int64_t col = 0; col < whole; col += kVectors * kLanes<T>) {
+      Sums<T, 1, kVectors> sums;
+      sums.clear();
+      for (int64_t k = 0; k < p.depth; ++k) sums.add_term({&p.a(row, k)}, 0, &p.b(k, 0) + col);
+      RUSHLIGHT_UNROLLED for (int v = 0; v < kVectors; ++v) {
+        finish(d, sums.at[0][v], p, row, col + v * kLanes<T>);
+      }
+    }
+    const int64_t vectors = p.cols / kLanes<T> * kLanes<T>;
+    sweep_columns(d, p, row, whole, vectors);
+    sweep_columns(hn::CappedTag<T, 1>(), p, row, vectors, p.cols);
   }
 }
 
@@ -311,8 +366,10 @@ void pack(Matrix<const T> b, int64_t depth, int64_t cols, T* panels) {
 }  // namespace
 
 template <class T>
-constexpr Tiles<T> kTiles{kLanes<T>,           kWidth<T>, multiply<T>,   multiply_by_lanes<T>,
-                          multiply_by_dots<T>, pack<T>,   copy_matrix<T>};
+constexpr Tiles<T> kTiles{
+    kLanes<T>,           kWidth<T>,           multiply<T>,           multiply_by_lanes<T>,
+    multiply_by_dots<T>, multiply_one_dot<T>, multiply_by_sweeps<T>, pack<T>,
+    copy_matrix<T>};
 
 }  // namespace rushlight::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

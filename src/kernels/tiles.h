@@ -74,11 +74,16 @@ struct Tiles {
   // Values of a are broadcast from where they lie. Panel j of b starts at b.data + j * panel_stride
   // and is read in whole vectors. The column strides of b and c are 1, the addend's 0 or 1.
   void (*multiply)(const Product<T>& product, int64_t panel_stride);
-  // One gathered product for each of `width` columns: column j reads a at j past the usual place.
+  // One gathered product for each column, of a multiple of `width`: column j reads a at j past
+  // the usual place.
   // Rows are contiguous, and alpha and beta are 1.
   void (*multiply_by_lanes)(const Product<T>& product);
   // For few rows: a's rows and b's columns are contiguous, and at least one vector long.
   void (*multiply_by_dots)(const Product<T>& product);
+  // The same for one row and one column, in another order.
+  void (*multiply_one_dot)(const Product<T>& product);
+  // For few rows or little depth: the rows of b and c are contiguous, and are read from end to end.
+  void (*multiply_by_sweeps)(const Product<T>& product);
   // Writes panels of `depth` rows of `width` values, the last one padded with zeros.
   void (*pack)(Matrix<const T> b, int64_t depth, int64_t cols, T* panels);
   void (*copy)(const Matrix<const T>& from, int64_t rows, int64_t cols, const Matrix<T>& to);

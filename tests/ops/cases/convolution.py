@@ -68,6 +68,7 @@ op(
         # Pointwise and depthwise.
         S(T(3, 70, 9, 9), T(50, 35, 1, 1), T(50), groups=2),
         S(last(3, 70, 9, 9), T(50, 70, 1, 1), T(50)),
+        S(last(2, 64, 19, 19), T(64, 1, 3, 3), T(64), padding=1, groups=64),
         S(T(5, 70, 19, 19), T(70, 1, 5, 5), T(70), padding=2, groups=70),
         S(last(3, 40, 19, 19), T(60, 2, 3, 3), T(60), stride=2, groups=20),
     ],

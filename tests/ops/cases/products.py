@@ -6,12 +6,14 @@ from tests.ops.table import ALL, COMPLEX, FLOATING, FLOATS, HALVES, NUMBERS, S, 
 EDGES = [
     (1, 17, 64),  # dot products with a ragged head
     (3, 4101, 7),  # ... in two slices
+    (1, 16000, 17),  # ... where a thread is left with one column
     (7, 5, 9),  # two bands of four rows, and a ragged vector
     (13, 33, 65),  # one more than a tile each way
     (16, 130, 515),  # few rows: the transposed product
     (17, 400, 83),  # the right operand read in place, with its last panel packed
     (101, 390, 190),  # several blocks of depth and of columns, and copied rows
     (1100, 9, 70),  # several blocks of a transposed result
+    (2, 70, 301),  # sweeps
     (5, 20001, 3),  # summed in parts
 ]
 
@@ -40,6 +42,10 @@ op(
     S(T(3, 4), T(4, 5)),
     S(T(7, 19), T(19, 21)),
     S(T(2, 35), T(9, 35, convert=transposed)),
+    S(T(13, 14), T(14, 15)),
+    S(T(30, 17, convert=transposed), T(30, 3)),
+    S(T(1, 19), T(19, 77)),
+    S(T(5, 1), T(1, 77)),
     S(T(1, 1), T(1, 1)),
     S(T(0, 4), T(4, 5)),
     S(T(3, 0), T(0, 5)),
@@ -163,7 +169,7 @@ op(
     dtypes=NUMBERS,
     errors=[S(T(2, 3), T(2, 1))],
 )
-op("kron", S(T(2, 3), T(4, 2)), S(T(2, 1, 2), T(3)), S(T(), T(2)), S(T(0, 2), T(2, 2)), dtypes=ALL)
+op("kron", S(T(2, 3), T(4, 2)), S(T(1, 1, 2), T(3)), S(T(), T(2)), S(T(0, 2), T(2, 2)), dtypes=ALL)
 op(
     "tensordot",
     S(T(2, 3, 4), T(3, 4, 5)),
