@@ -215,12 +215,13 @@ def test_gradients_reach_the_values_of_a_constructor():
     assert rl.autograd.grad(rl.sparse.mm(csc, weights).sum(), values)[0].tolist() == [3, 3, 7]
 
 
-def test_embedding_gradients_stay_sparse_and_train_alike():
+@pytest.mark.parametrize(("method", "options"), [("SGD", {"momentum": 0.9}), ("Adagrad", {})])
+def test_embedding_gradients_stay_sparse_and_train_alike(method, options):
     tables = [rl.nn.Embedding(50, 4, sparse=sparse) for sparse in (True, False)]
     tables[1].load_state_dict(tables[0].state_dict())
     batches = rl.randint(50, (3, 2, 20))
     for table in tables:
-        optimizer = rl.optim.SGD(table.parameters(), lr=0.1, momentum=0.9)
+        optimizer = getattr(rl.optim, method)(table.parameters(), lr=0.1, **options)
         for batch in batches:
             optimizer.zero_grad()
             for tokens in batch:
@@ -261,6 +262,23 @@ def test_resizing():
     tensor.sparse_resize_and_clear_((2, 5, 1), 2, 1)
     assert (tensor.shape, tensor._nnz(), tensor.sparse_dim()) == ((2, 5, 1), 0, 2)
     assert rl.eye(2).to_sparse_csr().resize_(3, 4).crow_indices().tolist() == [0, 1, 2, 2]
+
+
+def test_a_product_with_few_entries_in_long_rows():
+    size = 5000
+    orders = rl.randperm(size), rl.randperm(size)
+    rows = rl.arange(size).repeat(2)
+    left = rl.sparse_coo_tensor(rl.stack([rows, rl.cat(orders)]), full(2 * size))
+    vector = full(size)
+    rl._C._VariableFunctions._check_sparse_invariants(left @ left)
+    assert_equal((left @ left) @ vector, left @ (left @ vector))
+
+
+def test_copies_of_parts_are_independent():
+    tensor = rl.eye(2).to_sparse()
+    rl.indices_copy(tensor).zero_()
+    rl.values_copy(tensor).zero_()
+    assert_equal(tensor, rl.eye(2))
 
 
 def test_sizes_cost_nothing():

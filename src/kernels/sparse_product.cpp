@@ -278,6 +278,38 @@ bool multiply_range(const Matrix& matrix, int64_t begin, int64_t end, const T* d
 }
 
 template <class T>
+void extremes_range(const SparseRows<T, int64_t>& matrix, int64_t begin, int64_t end,
+                    const T* dense, int64_t width, T sign, T* out, int64_t* chosen) {
+  using L = Lanes<T>;
+  using Place = hwy::MakeSigned<T>;
+  const hn::RebindToSigned<typename L::Tag> place_tag;
+  for (int64_t row = begin; row < end; ++row) {
+    const int64_t first = matrix.offsets[row];
+    const int64_t last = matrix.offsets[row + 1];
+    for (int64_t column = 0; column < width; column += L::kCount) {
+      const int64_t lanes = std::min(width - column, L::kCount);
+      auto best = L::splat(first < last ? -std::numeric_limits<T>::infinity() : sign * 0);
+      auto places = hn::Zero(place_tag);
+      for (int64_t e = first; e < last; ++e) {
+        const auto term = L::splat(sign * matrix.values[e]) *
+                          L::load(dense + matrix.columns[e] * width + column, lanes);
+        const auto wins = hn::Or(term > best, hn::Not(term == term));
+        best = hn::IfThenElse(wins, term, best);
+        places = hn::IfThenElse(hn::RebindMask(place_tag, wins),
+                                hn::Set(place_tag, static_cast<Place>(e - first)), places);
+      }
+      L::store(out + row * width + column, best * L::splat(sign), lanes);
+      if (chosen == nullptr) continue;
+      std::array<Place, L::kCount> each;
+      hn::StoreU(places, place_tag, each.data());
+      for (int64_t lane = 0; lane < lanes; ++lane) {
+        chosen[row * width + column + lane] = first < last ? first + each[lane] : matrix.count;
+      }
+    }
+  }
+}
+
+template <class T>
 void dot_range(const RowPairs<T>& pairs, int64_t begin, int64_t end, T* out) {
   using L = Lanes<T>;
   for (int64_t e = begin; e < end; ++e) {
@@ -344,6 +376,21 @@ bool multiply_sparse_rows(const SparseRows<T, Index>& matrix, const T* dense, in
   });
   return in_bounds;
 }
+
+template <class T>
+void find_extreme_terms(const SparseRows<T, int64_t>& matrix, const T* dense, int64_t width, T sign,
+                        T* out, int64_t* chosen) {
+  parallel_for(
+      matrix.count + matrix.rows, grain_for(4 + width / 2), [&](int64_t begin, int64_t end) {
+        RUSHLIGHT_DISPATCH(extremes_range<T>)
+        (matrix, row_at(matrix, begin), row_at(matrix, end), dense, width, sign, out, chosen);
+      });
+}
+
+template void find_extreme_terms(const SparseRows<float, int64_t>&, const float*, int64_t, float,
+                                 float*, int64_t*);
+template void find_extreme_terms(const SparseRows<double, int64_t>&, const double*, int64_t, double,
+                                 double*, int64_t*);
 
 template <class T>
 void dot_row_pairs(const RowPairs<T>& pairs, T* out) {

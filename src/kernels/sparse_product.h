@@ -28,6 +28,13 @@ template <class T, class Index>
 bool multiply_sparse_rows(const SparseRows<T, Index>& matrix, const T* dense, int64_t width,
                           T* out);
 
+// The same product with the largest term in place of the sum, for float and double, and for a
+// `sign` of -1 the least. `chosen` receives that term's entry, unless it is null. An empty row
+// gives zeros and the number of entries. The indices must be in bounds, and no row as long as 2^31.
+template <class T>
+void find_extreme_terms(const SparseRows<T, int64_t>& matrix, const T* dense, int64_t width, T sign,
+                        T* out, int64_t* chosen);
+
 // The rows of two packed matrices of the same width, paired by indices that are in bounds.
 template <class T>
 struct RowPairs {

@@ -144,6 +144,7 @@ const Op isneginf_op = composite("isneginf(Tensor self) -> Tensor", [](const Ten
 });
 
 const Op isreal_op = composite("isreal(Tensor self) -> Tensor", [](const Tensor& self) {
+  check<ErrorKind::NotImplemented>(!self.is_sparse(), "not implemented for {}", self.layout());
   return is_complex(self.dtype()) ? imag(self) == 0 : ones_like(self, DType::Bool);
 });
 

@@ -87,6 +87,8 @@ class RMSprop(_Elementwise):
 
 
 class Adagrad(_Elementwise):
+    _takes_sparse = True
+
     def __init__(
         self,
         params: ParamsT,
@@ -120,8 +122,14 @@ class Adagrad(_Elementwise):
     def _direction(self, group: Group, grad: Tensor, state: State, step: float) -> Tensor:
         if step == 1:
             state["sum"].fill_(group["initial_accumulator_value"])
-        spread = state["sum"].addcmul_(grad, grad).sqrt().add_(group["eps"])
-        return grad / spread.mul_(1 + (step - 1) * group["lr_decay"])
+        slowdown = 1 + (step - 1) * group["lr_decay"]
+        if not grad.is_sparse:
+            spread = state["sum"].addcmul_(grad, grad).sqrt().add_(group["eps"])
+            return grad / spread.mul_(slowdown)
+        grad = grad.coalesce()
+        sums = state["sum"].add_(grad.square()).sparse_mask(grad).values()
+        scaled = grad.values() / sums.sqrt_().add_(group["eps"]).mul_(slowdown)
+        return rushlight.sparse_coo_tensor(grad.indices(), scaled, grad.shape, is_coalesced=True)
 
 
 class Adadelta(_Elementwise):

@@ -273,7 +273,9 @@ class BuiltinOptimizer(Optimizer):
                 grads = [parameter.grad for parameter in params]
                 if not self._takes_sparse and any([grad.is_sparse for grad in grads]):
                     name = type(self).__name__
-                    raise RuntimeError(f"{name} takes no sparse gradients; SparseAdam and SGD do")
+                    raise RuntimeError(
+                        f"{name} takes no sparse gradients; SparseAdam, Adagrad and SGD do"
+                    )
                 if params:
                     self._update(group, params, grads)
         finally:

@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kMostDigitBits = 11;
 constexpr int64_t kMostToInsert = 24;
+constexpr int64_t kNearby = 8;
 
 struct Item {
   int64_t key;
@@ -162,10 +163,14 @@ Tensor find_keys(const Tensor& ascending, const Tensor& wanted) {
   const int64_t* in = needles.data<int64_t>();
   int64_t* out = places.data<int64_t>();
   parallel_for(needles.numel(), grain_for(16), [&](int64_t begin, int64_t end) {
-    // A gradient mostly has the pattern of its tensor, so the next key is the first guess.
+    // The keys wanted mostly ascend too, so the next few are tried before all are searched.
     const int64_t* next = first;
     for (int64_t e = begin; e < end; ++e) {
-      if (next == last || *next != in[e]) next = std::lower_bound(first, last, in[e]);
+      const int64_t* near = next + std::min(kNearby, last - next);
+      while (next != near && *next < in[e]) ++next;
+      if (next == near || (next != first && next[-1] >= in[e])) {
+        next = std::lower_bound(first, last, in[e]);
+      }
       out[e] = (next != last && *next == in[e] ? next++ : last) - first;
     }
   });

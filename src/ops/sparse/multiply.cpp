@@ -1,7 +1,7 @@
 #include "ops/sparse/multiply.h"
 
 #include <algorithm>
-#include <cmath>
+#include <bit>
 #include <numeric>
 #include <vector>
 
@@ -40,6 +40,12 @@ struct Rows {
   Tensor values;
 
   int64_t count() const { return offsets.numel() - 1; }
+
+  template <class T, class Index>
+  kernels::SparseRows<T, Index> for_kernel(int64_t depth) const {
+    return {offsets.data<Index>(), columns.data<Index>(), elements<T>(values), count(), depth,
+            columns.numel()};
+  }
 };
 
 Rows by_rows(const Tensor& rows, int64_t count, const Tensor& columns, const Tensor& values) {
@@ -52,7 +58,37 @@ Rows by_rows(const Tensor& rows, int64_t count, const Tensor& columns, const Ten
           packed(index_select(values, 0, buckets.order))};
 }
 
+// Each row of blocks is cut into its rows of elements.
+Rows by_rows_of_blocks(const Parts& parts) {
+  check_indices(parts);
+  const Tensor block_offsets = contiguous(cast(parts.offsets, DType::Int64));
+  const Tensor block_columns = contiguous(cast(parts.indices, DType::Int64));
+  const Tensor blocks = packed(parts.values);
+  const int64_t height = blocks.size(1);
+  const int64_t width = blocks.size(2);
+  Rows rows{allocate_indices(checked_add(parts.sizes[0], 1)), allocate_indices(blocks.numel()),
+            allocate(blocks.numel(), blocks.options())};
+  const int64_t* starts = block_offsets.data<int64_t>();
+  const int64_t* lefts = block_columns.data<int64_t>();
+  int64_t* offsets = rows.offsets.data<int64_t>();
+  int64_t* columns = rows.columns.data<int64_t>();
+  offsets[rows.count()] = blocks.numel();
+  visit_packed(blocks, [&]<class T>() {
+    const T* in = elements<T>(blocks);
+    T* values = elements<T>(rows.values);
+    for (int64_t row = 0, at = 0; row < rows.count(); ++row) {
+      offsets[row] = at;
+      for (int64_t b = starts[row / height]; b < starts[row / height + 1]; ++b, at += width) {
+        std::iota(columns + at, columns + at + width, lefts[b] * width);
+        std::copy_n(in + (b * height + row % height) * width, width, values + at);
+      }
+    }
+  });
+  return rows;
+}
+
 Rows by_rows(const Tensor& matrix) {
+  if (matrix.layout() == Layout::SparseBsr) return by_rows_of_blocks(parts_of(matrix));
   if (matrix.layout() == Layout::SparseCsr) {
     const Parts parts = parts_of(matrix);
     return {contiguous(parts.offsets), contiguous(parts.indices), packed(parts.values)};
@@ -60,6 +96,38 @@ Rows by_rows(const Tensor& matrix) {
   const Entries entries = entries_of(matrix);
   return by_rows(entries.along(0), matrix.size(0), entries.along(1), entries.values);
 }
+
+class ColumnSet {
+ public:
+  explicit ColumnSet(int64_t width) : words_(ceil_div(width, kBits)) {}
+
+  // Tells whether the column is new.
+  bool insert(uint64_t column) {
+    const uint64_t flag = uint64_t{1} << column % kBits;
+    uint64_t& word = words_[column / kBits];
+    return (std::exchange(word, word | flag) & flag) == 0;
+  }
+
+  // The range lists the members. Unless they are very few, reading off the bits beats sorting.
+  void sort_and_clear(int64_t* first, int64_t* last) {
+    if ((last - first) * kWordsPerMember < std::ssize(words_)) {
+      std::sort(first, last);
+      std::for_each(first, last, [&](int64_t column) { words_[column / kBits] = 0; });
+      return;
+    }
+    for (int64_t w = 0; first != last; ++w) {
+      for (uint64_t& word = words_[w]; word != 0; word &= word - 1) {
+        *first++ = w * kBits + std::countr_zero(word);
+      }
+    }
+  }
+
+ private:
+  static constexpr int64_t kBits = 64;
+  static constexpr int64_t kWordsPerMember = 16;
+
+  std::vector<uint64_t> words_;
+};
 
 // Gustavson's method: each row of the product is gathered in a dense row of sums.
 class RowProduct {
@@ -117,11 +185,8 @@ class RowProduct {
 
   template <class T>
   void fill(int64_t begin, int64_t end, const Rows& result) const {
-    struct Cell {
-      int64_t row = -1;
-      std::conditional_t<std::is_same_v<T, float>, double, T> sum{};
-    };
-    std::vector<Cell> cells(width_);
+    std::vector<std::conditional_t<std::is_same_v<T, float>, double, T>> sums(width_);
+    ColumnSet seen(width_);
     const T* left = elements<T>(left_.values);
     const T* right = elements<T>(right_.values);
     for (int64_t row = begin; row < end; ++row) {
@@ -129,16 +194,13 @@ class RowProduct {
       int64_t* first = result.columns.data<int64_t>() + start;
       int64_t* last = first;
       for_each_term(row, [&](int64_t a, int64_t b, int64_t column) {
-        Cell& cell = cells[column];
-        if (cell.row != row) {
-          cell = {row, {}};
-          *last++ = column;
-        }
-        cell.sum += left[a] * right[b];
+        if (seen.insert(column)) *last++ = column;
+        sums[column] += left[a] * right[b];
       });
-      std::sort(first, last);
-      std::transform(first, last, elements<T>(result.values) + start,
-                     [&](int64_t column) { return static_cast<T>(cells[column].sum); });
+      seen.sort_and_clear(first, last);
+      std::transform(first, last, elements<T>(result.values) + start, [&](int64_t column) {
+        return static_cast<T>(std::exchange(sums[column], {}));
+      });
     }
   }
 
@@ -146,35 +208,6 @@ class RowProduct {
   Rows right_;
   int64_t width_;
 };
-
-template <class T>
-void find_extremes(const Buckets& rows, const int64_t* columns, const T* values,
-                   const Tensor& dense, T sign, const Tensor& result) {
-  const int64_t width = dense.size(1);
-  const int64_t count = rows.order.numel();
-  const int64_t* offsets = rows.offsets.data<int64_t>();
-  const int64_t* order = rows.order.data<int64_t>();
-  const int64_t grain = grain_for(width * (1 + count / (result.size(0) + 1)));
-  parallel_for(result.size(0), grain, [&](int64_t begin, int64_t end) {
-    std::vector<T> best(width);
-    for (int64_t row = begin; row < end; ++row) {
-      int64_t* chosen = result.data<int64_t>() + row * width;
-      std::fill_n(chosen, width, count);
-      for (int64_t i = offsets[row]; i < offsets[row + 1]; ++i) {
-        const int64_t e = order[i];
-        const T* line = dense.data<T>() + columns[e] * width;
-        const T factor = sign * values[e];
-        const bool is_first = i == offsets[row];
-        for (int64_t j = 0; j < width; ++j) {
-          const T term = factor * line[j];
-          const bool wins = is_first | (term > best[j]) | std::isnan(term);
-          best[j] = wins ? term : best[j];
-          chosen[j] = wins ? e : chosen[j];
-        }
-      }
-    }
-  });
-}
 
 }  // namespace
 
@@ -188,14 +221,8 @@ Tensor times_dense(const Tensor& matrix, const Tensor& dense) {
   bool in_bounds = true;
   visit<int32_t, int64_t>(rows.columns.dtype(), [&]<class Index>() {
     visit_packed(out, [&]<class T>() {
-      const kernels::SparseRows<T, Index> left{rows.offsets.data<Index>(),
-                                               rows.columns.data<Index>(),
-                                               elements<T>(rows.values),
-                                               matrix.size(0),
-                                               matrix.size(1),
-                                               rows.columns.numel()};
-      in_bounds =
-          kernels::multiply_sparse_rows(left, elements<T>(right), out.size(1), elements<T>(out));
+      in_bounds = kernels::multiply_sparse_rows(rows.for_kernel<T, Index>(matrix.size(1)),
+                                                elements<T>(right), out.size(1), elements<T>(out));
     });
   });
   if (!in_bounds) {
@@ -245,17 +272,20 @@ Tensor dot_rows(const Tensor& left, const Tensor& right, const Tensor& coordinat
   return cast(out, left.dtype());
 }
 
-Tensor extreme_terms(const Entries& matrix, const Tensor& dense, bool largest) {
+Extremes extreme_terms(const Entries& matrix, const Tensor& dense, bool largest, bool with_chosen) {
+  check<ErrorKind::NotImplemented>(std::min(matrix.count(), matrix.sizes[1]) <= INT32_MAX,
+                                   "rows of 2^31 entries or more are not supported");
   const NoGrad no_grad;
-  const Buckets rows = bucket_by(matrix.along(0), matrix.sizes[0]);
-  const Tensor columns = contiguous(matrix.along(1));
-  const Tensor values = packed(matrix.values);
-  Tensor result = allocate_indices({matrix.sizes[0], dense.size(1)});
-  visit<float, double>(values.dtype(), [&]<class T>() {
-    find_extremes<T>(rows, columns.data<int64_t>(), values.data<T>(), packed(dense),
-                     largest ? 1 : -1, result);
+  const Rows rows = by_rows(matrix.along(0), matrix.sizes[0], matrix.along(1), matrix.values);
+  const Tensor right = packed(dense);
+  const Tensor out = allocate({rows.count(), dense.size(1)}, right.options());
+  const Tensor chosen = with_chosen ? allocate_indices(out.sizes()) : Tensor();
+  visit<float, double>(out.dtype(), [&]<class T>() {
+    kernels::find_extreme_terms<T>(rows.for_kernel<T, int64_t>(dense.size(0)), right.data<T>(),
+                                   out.size(1), largest ? 1 : -1, out.data<T>(),
+                                   chosen.data_or_null<int64_t>());
   });
-  return result;
+  return {cast(out, dense.dtype()), chosen};
 }
 
 }  // namespace rushlight::sparse

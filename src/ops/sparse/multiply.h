@@ -15,8 +15,12 @@ Entries times_sparse(const Entries& left, const Entries& right);
 // For each column (i, j) of the coordinates, row i of `left` dot row j of `right`.
 Tensor dot_rows(const Tensor& left, const Tensor& right, const Tensor& coordinates);
 
-// For each element of a product, the entry whose term is the largest (or the least). In an empty
-// row it is the number of entries.
-Tensor extreme_terms(const Entries& matrix, const Tensor& dense, bool largest);
+// The product with the largest term, or the least, in place of the sum. The entries are coalesced.
+struct Extremes {
+  Tensor values;
+  // If asked for: each term's entry, or in an empty row the number of entries.
+  Tensor chosen;
+};
+Extremes extreme_terms(const Entries& matrix, const Tensor& dense, bool largest, bool with_chosen);
 
 }  // namespace rushlight::sparse

@@ -163,7 +163,10 @@ Tensor reduced_product(const Tensor& left, const Tensor& right, std::string_view
   check(largest || reduce == "amin" || reduce == "min",
         "expected 'sum', 'mean', 'amax' or 'amin' as the reduction, but got '{}'", reduce);
   if (left.size(1) == 0) return _sparse_mm(left, right);
-  const Tensor chosen = sparse::extreme_terms(entries, right, largest);
+  const bool records = is_grad_enabled() && (left.requires_grad() || right.requires_grad());
+  const sparse::Extremes extremes = sparse::extreme_terms(entries, right, largest, records);
+  if (!records) return extremes.values;
+  const Tensor& chosen = extremes.chosen;
   const auto of_chosen = [&](const Tensor& list) {
     return take(cat({list, zeros(1, list.options())}, 0), chosen);
   };
@@ -188,9 +191,12 @@ Tensor sampled_addmm(const Tensor& self, const Tensor& mat1, const Tensor& mat2,
           : sparse::stored_as(sparse::broadcast_entries(sparse::entries_of(self), sizes),
                               parts.format());
   const Entries entries = sparse::entries_of(pattern);
-  const Tensor item = sparse::keys_of(narrow(entries.indices, 0, 0, sizes.size() - 2), sizes);
-  const Tensor coordinates = stack(
-      {item * mat1.size(-2) + entries.along(-2), item * mat2.size(-1) + entries.along(-1)}, 0);
+  Tensor coordinates = entries.indices;
+  if (sizes.size() > 2) {
+    const Tensor item = sparse::keys_of(narrow(coordinates, 0, 0, sizes.size() - 2), sizes);
+    coordinates = stack(
+        {item * mat1.size(-2) + entries.along(-2), item * mat2.size(-1) + entries.along(-1)}, 0);
+  }
   const Tensor dots = _dot_rows(flatten(mat1, 0, -2), flatten(mT(mat2), 0, -2), coordinates);
   return sparse::with_values(pattern, blended(entries.values, dots, beta, alpha));
 }

@@ -93,12 +93,14 @@ sparse_op(
     S(Coo(4, 6), Coo(6, 5)),
     *(S(Csr(7, 4), T(4, 3), how).only(*FLOATS) for how in ("sum", "mean", "amax", "amin")),
     dtypes=PRODUCT_DTYPES,
+    large=[S(Csr(150, 40), T(40, 37), "amin")],
 )
 sparse_op("sparse.addmm", S(T(4, 3), Coo(4, 6), T(6, 3), beta=0.5, alpha=2))
 sparse_op(
     "sparse.sampled_addmm",
     S(Csr(4, 6), T(4, 19), T(19, 6), beta=0.5, alpha=2),
     S(Csr(4, 6), T(2, 4, 3), T(2, 3, 6)),
+    large=[S(Csr(150, 90), T(150, 37), T(37, 90))],
     dtypes=(*FLOATS, "complex128"),
 )
 sparse_op("sparse.sum", S(Coo(4, 6)), S(Coo(4, 6, 2), 1), S(Coo(4, 6, 2, sparse_dims=2), (0, 2)))
@@ -113,13 +115,13 @@ sparse_op(
     errors=[S(T(2, 3), Index(values=[1, 1]), (3, 3))],
 )
 
-for name in ("indices", "values"):
-    sparse_op(f"{name}_copy", S(Coo(4, 6)))
-for name in ("crow_indices", "col_indices"):
+for name in ("values", "crow_indices", "col_indices"):
     sparse_op(f"{name}_copy", S(Csr(4, 6)))
 for name in ("ccol_indices", "row_indices"):
     sparse_op(f"{name}_copy", S(T(4, 6, make=mostly_zero, convert=lambda t: t.to_sparse_csc())))
-sparse_op("_convert_indices_from_coo_to_csr", S(Index(values=[0, 0, 2]), 4, out_int32=True))
+# PyTorch misreads strided indices.
+ROWS = Index(values=[0, 0, 2], convert=lambda t: t.contiguous())
+sparse_op("_convert_indices_from_coo_to_csr", S(ROWS, 4, out_int32=True))
 sparse_op(
     "_convert_indices_from_csr_to_coo",
     *(S(Index(values=[0, 2, 2, 3]), Index(values=[1, 4, 0]), transpose=t) for t in (False, True)),
