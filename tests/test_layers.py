@@ -155,3 +155,19 @@ def test_distances_have_second_derivatives():
     for p in (2, 3):
         by_hand = (points[:2, None] - points[2:]).abs().pow(p).sum(-1).pow(1 / p)
         assert rl.allclose(curvature(rl.cdist(points[:2], points[2:], p)), curvature(by_hand))
+
+
+@pytest.mark.parametrize(
+    "compare",
+    [
+        F.mse_loss,
+        F.l1_loss,
+        F.huber_loss,
+        F.binary_cross_entropy_with_logits,
+        F.cross_entropy,
+        F.cosine_similarity,
+    ],
+)
+def test_a_half_prediction_against_a_float32_target_gives_float32(compare):
+    x = rl.ones(2, 3, dtype=rl.bfloat16)
+    assert (compare(x, x.float()).dtype, compare(x, x).dtype) == (rl.float32, rl.bfloat16)

@@ -19,8 +19,7 @@ namespace {
 template <int64_t kWidth, class T>
 HWY_INLINE void add_columns(const RowMoves<T>& moves, int64_t first, int64_t last, int64_t column) {
   T* target = moves.out + moves.to[first] * moves.width + column;
-  T totals[kWidth];
-  for (int64_t j = 0; j < kWidth; ++j) totals[j] = target[j];
+  T totals[kWidth] = {};
   for (int64_t i = first; i < last; ++i) {
     const int64_t from = moves.from ? moves.from[i] : i;
     if (from < 0) continue;
@@ -28,7 +27,7 @@ HWY_INLINE void add_columns(const RowMoves<T>& moves, int64_t first, int64_t las
             scale = moves.scales ? moves.scales[i] : 1;
     for (int64_t j = 0; j < kWidth; ++j) totals[j] += scale * row[j];
   }
-  for (int64_t j = 0; j < kWidth; ++j) target[j] = totals[j];
+  for (int64_t j = 0; j < kWidth; ++j) target[j] += totals[j];
 }
 
 // Every thread reads all the moves and makes those into its own rows, so the order of each sum is

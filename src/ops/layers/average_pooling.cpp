@@ -68,14 +68,14 @@ Tensor average_integers(const Tensor& self, const Windows& windows, bool counts_
 }
 
 template <int kAxes>
-Tensor average(const Tensor& self, Ints kernel, Ints stride, Ints padding, bool ceil_mode,
+Tensor average(const Tensor& self, Ints kernel, OptionalInts stride, Ints padding, bool ceil_mode,
                bool counts_padding, Divisor chosen) {
   check_images(self, kAxes);
   if (self.dtype() == DType::Int64) {
-    return average_integers(self, Windows(kAxes, kernel, stride, padding, 1, ceil_mode),
+    return average_integers(self, Windows(kAxes, kernel, *stride, padding, 1, ceil_mode),
                             counts_padding, chosen);
   }
-  return _avg_pool(kAxes == 3 ? contiguous(self) : self, self.sizes().last(kAxes), kernel, stride,
+  return _avg_pool(kAxes == 3 ? contiguous(self) : self, self.sizes().last(kAxes), kernel, *stride,
                    padding, ceil_mode, counts_padding, chosen, false);
 }
 
@@ -135,9 +135,9 @@ const Op adaptive_avg_pool_op =
 
 const Op avg_pool1d_op =
     composite(
-        "avg_pool1d(Tensor self, int[1] kernel_size, int[1] stride=[], int[1] padding=0, bool "
+        "avg_pool1d(Tensor self, int[1] kernel_size, int[1]? stride=None, int[1] padding=0, bool "
         "ceil_mode=False, bool count_include_pad=True) -> Tensor",
-        [](const Tensor& self, Ints kernel, Ints stride, Ints padding, bool ceil_mode,
+        [](const Tensor& self, Ints kernel, OptionalInts stride, Ints padding, bool ceil_mode,
            bool counts_padding) {
           return average<1>(self, kernel, stride, padding, ceil_mode, counts_padding, {});
         })
@@ -146,14 +146,14 @@ const Op avg_pool1d_op =
 
 const Op avg_pool2d_op =
     composite(
-        "avg_pool2d(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, bool "
+        "avg_pool2d(Tensor self, int[2] kernel_size, int[2]? stride=None, int[2] padding=0, bool "
         "ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
         average<2>)
         .in_nn();
 
 const Op avg_pool3d_op =
     composite(
-        "avg_pool3d(Tensor self, int[3] kernel_size, int[3] stride=[], int[3] padding=0, bool "
+        "avg_pool3d(Tensor self, int[3] kernel_size, int[3]? stride=None, int[3] padding=0, bool "
         "ceil_mode=False, bool count_include_pad=True, int? divisor_override=None) -> Tensor",
         average<3>)
         .in_nn();

@@ -311,11 +311,10 @@ const Op fused_cross_entropy_backward_op =
         .internal();
 
 const Op cross_entropy_loss_op =
-    composite(
+    comparison_of(
         "cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, int "
         "ignore_index=-100, float label_smoothing=0.0) -> Tensor",
         any_cross_entropy)
-        .computes_in_float32()
         .internal();
 
 }  // namespace rushlight

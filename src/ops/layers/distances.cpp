@@ -3,6 +3,7 @@
 
 #include "kernels/layers/distance.h"
 #include "ops/layers/images.h"
+#include "ops/layers/losses.h"
 #include "ops/walk.h"
 
 namespace rushlight {
@@ -212,19 +213,17 @@ const Op pdist_op =
         .also_in_nn();
 
 const Op pairwise_distance_op =
-    composite(
+    comparison_of(
         "pairwise_distance(Tensor x1, Tensor x2, float p=2.0, float eps=1e-06, bool keepdim=False) "
         "-> Tensor",
         [](const Tensor& x1, const Tensor& x2, double p, double eps, bool keepdim) {
           return linalg_vector_norm(x1 - x2 + eps, p, -1, keepdim);
         })
-        .computes_in_float32()
         .also_in_nn();
 
 const Op cosine_similarity_op =
-    composite("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
-              cosines)
-        .computes_in_float32()
+    comparison_of("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
+                  cosines)
         .also_in_nn();
 
 }  // namespace rushlight

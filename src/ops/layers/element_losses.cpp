@@ -88,38 +88,36 @@ const Op huber_slope_op =
         .internal();
 
 const Op mse_loss_op =
-    composite("mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-              [](const Tensor& self, const Tensor& target, int64_t reduction) {
-                return reduced_loss(_huber(self, target, kUnlimited, 2), reduction);
-              })
-        .computes_in_float32()
+    comparison_of("mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+                  [](const Tensor& self, const Tensor& target, int64_t reduction) {
+                    return reduced_loss(_huber(self, target, kUnlimited, 2), reduction);
+                  })
         .internal();
 
-const Op l1_loss_op = composite("l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-                                [](const Tensor& self, const Tensor& target, int64_t reduction) {
-                                  return reduced_loss(abs(self - target), reduction);
-                                })
-                          .computes_in_float32()
-                          .internal();
+const Op l1_loss_op =
+    comparison_of("l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+                  [](const Tensor& self, const Tensor& target, int64_t reduction) {
+                    return reduced_loss(abs(self - target), reduction);
+                  })
+        .internal();
 
 const Op smooth_l1_loss_op =
-    composite(
+    comparison_of(
         "smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.0) -> Tensor",
         [](const Tensor& self, const Tensor& target, int64_t reduction, double beta) {
           check(beta >= 0, "beta must not be negative, but got {}", beta);
           if (beta < std::numeric_limits<float>::min()) return l1_loss(self, target, reduction);
           return reduced_loss(_huber(self, target, beta, 1 / beta), reduction);
         })
-        .computes_in_float32()
         .internal();
 
 const Op huber_loss_op =
-    composite("huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.0) -> Tensor",
-              [](const Tensor& self, const Tensor& target, int64_t reduction, double delta) {
-                check(delta > 0, "delta must be positive, but got {}", delta);
-                return reduced_loss(_huber(self, target, delta, 1), reduction);
-              })
-        .computes_in_float32()
+    comparison_of(
+        "huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.0) -> Tensor",
+        [](const Tensor& self, const Tensor& target, int64_t reduction, double delta) {
+          check(delta > 0, "delta must be positive, but got {}", delta);
+          return reduced_loss(_huber(self, target, delta, 1), reduction);
+        })
         .internal();
 
 const Op binary_entropy_op =
@@ -147,7 +145,7 @@ const Op binary_cross_entropy_op =
         .internal();
 
 const Op binary_cross_entropy_with_logits_op =
-    composite(
+    comparison_of(
         "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? "
         "pos_weight=None, int reduction=1) -> Tensor",
         [](const Tensor& self, const Tensor& target, const Tensor& weight, const Tensor& pos_weight,
@@ -161,11 +159,10 @@ const Op binary_cross_entropy_with_logits_op =
                 "the target and weights do not broadcast to the input's shape {}", self.sizes());
           return reduced_loss(cast(loss, target.dtype()), reduction);
         })
-        .computes_in_float32()
         .function_only();
 
 const Op kl_div_op =
-    composite(
+    comparison_of(
         "kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> Tensor",
         [](const Tensor& self, const Tensor& target, int64_t reduction, bool log_target) {
           check(is_floating(self.dtype()) && is_floating(target.dtype()),
@@ -174,19 +171,19 @@ const Op kl_div_op =
               log_target ? exp(target) * (target - self) : xlogy(target, target) - target * self,
               reduction);
         })
-        .computes_in_float32()
         .function_only();
 
-const Op poisson_nll_loss_op = composite(
-                                   "poisson_nll_loss(Tensor input, Tensor target, bool log_input, "
-                                   "bool full, float eps, int reduction) -> Tensor",
-                                   poisson_loss)
-                                   .computes_in_float32();
+const Op poisson_nll_loss_op = comparison_of(
+    "poisson_nll_loss(Tensor input, Tensor target, bool log_input, "
+    "bool full, float eps, int reduction) -> Tensor",
+    poisson_loss);
 
 const Op soft_margin_loss_op =
     composite("soft_margin_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
               [](const Tensor& self, const Tensor& target, int64_t reduction) {
-                return reduced_loss(-log_sigmoid(self * expand(target, self.sizes())), reduction);
+                return reduced_loss(
+                    -log_sigmoid(self * expand(cast(target, self.dtype()), self.sizes())),
+                    reduction);
               })
         .computes_in_float32()
         .internal();

@@ -107,40 +107,33 @@ const Op multilabel_margin_loss_op =
         .computes_in_float32()
         .internal();
 
-const Op cosine_embedding_loss_op =
-    composite(
-        "cosine_embedding_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
-        "reduction=1) -> Tensor",
-        cosine_margins)
-        .computes_in_float32();
+const Op cosine_embedding_loss_op = comparison_of(
+    "cosine_embedding_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
+    "reduction=1) -> Tensor",
+    cosine_margins);
 
 const Op hinge_embedding_loss_op =
-    composite(
+    comparison_of(
         "hinge_embedding_loss(Tensor self, Tensor target, float margin=1.0, int reduction=1) -> "
         "Tensor",
         [](const Tensor& self, const Tensor& target, double margin, int64_t reduction) {
           const Tensor apart = where(target == 1, 0, clamp_min(margin - self, 0));
           return reduced_loss(apart + where(target == -1, 0, self), reduction);
         })
-        .computes_in_float32()
         .function_only();
 
-const Op margin_ranking_loss_op =
-    composite(
-        "margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
-        "reduction=1) -> Tensor",
-        [](const Tensor& input1, const Tensor& input2, const Tensor& target, double margin,
-           int64_t reduction) {
-          check_same_rank(input1, input2, target);
-          return reduced_loss(clamp_min(margin - target * (input1 - input2), 0), reduction);
-        })
-        .computes_in_float32();
+const Op margin_ranking_loss_op = comparison_of(
+    "margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
+    "reduction=1) -> Tensor",
+    [](const Tensor& input1, const Tensor& input2, const Tensor& target, double margin,
+       int64_t reduction) {
+      check_same_rank(input1, input2, target);
+      return reduced_loss(clamp_min(margin - target * (input1 - input2), 0), reduction);
+    });
 
-const Op triplet_margin_loss_op =
-    composite(
-        "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, "
-        "float p=2.0, float eps=1e-06, bool swap=False, int reduction=1) -> Tensor",
-        triplet_margins)
-        .computes_in_float32();
+const Op triplet_margin_loss_op = comparison_of(
+    "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, "
+    "float p=2.0, float eps=1e-06, bool swap=False, int reduction=1) -> Tensor",
+    triplet_margins);
 
 }  // namespace rushlight

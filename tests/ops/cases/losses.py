@@ -144,3 +144,18 @@ op(
     without="second meta layouts",
     tolerance=4,
 )
+
+
+def with_linear_layer(lib, x, target):
+    return lib.nn.LinearCrossEntropyLoss(3, 4, out_features=(2,), bias=True, dtype=x.dtype)(
+        x, target
+    )
+
+
+op(
+    "LinearCrossEntropyLoss",
+    S(T(5, 3), Index(5, 2, below=4)),
+    call=with_linear_layer,
+    seeded=True,
+    without="meta",
+)

@@ -95,7 +95,7 @@ for axes in (1, 2, 3):
         S(T(*shape), 2),
         S(T(*shape), 3, 2, 1, True),
         S(T(*shape[1:]), 4, 3, 1, True, False),
-        S(T(*shape), 1),
+        S(T(*shape), 1, None),
         dtypes=(*FLOATS, "int64"),
         errors=[S(T(*shape), 2, 2, 2), S(T(*shape), 9)],
         without="layout_strides",

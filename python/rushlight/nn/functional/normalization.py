@@ -69,5 +69,5 @@ def local_response_norm(
 def normalize(
     input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12, out: Tensor | None = None
 ) -> Tensor:
-    length = ops.linalg_vector_norm(input, p, dim, True).clamp_min(eps)
+    length = input.norm(p, dim, keepdim=True).clamp_min(eps)
     return input / length if out is None else ops.div(input, length, out=out)
