@@ -86,6 +86,13 @@ def test_parts_that_disagree_raise_at_once(name, args, message):
         getattr(rl, f"sparse_{name}_tensor")(*args, check_invariants=False)
 
 
+@pytest.mark.parametrize("device", ["cpu", "meta"])
+@pytest.mark.parametrize("blocksize", [(0, 1), (-1, 2), (3, 1)])
+def test_blocks_must_tile_the_matrix(device, blocksize):
+    with pytest.raises(RuntimeError, match="block"):
+        rl.ones(2, 2, device=device).to_sparse_bsr(blocksize)
+
+
 def test_a_batch_needs_equal_numbers_of_entries():
     with pytest.raises(RuntimeError, match="same number of specified elements"):
         rl.tensor([[[1, 1, 1]], [[0, 0, 1]]]).to_sparse_csr()

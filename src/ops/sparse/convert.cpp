@@ -1,4 +1,6 @@
 // Conversions between layouts, coalescing, and masking by a sparse pattern.
+#include <algorithm>
+
 #include "ops/sparse/entries.h"
 
 namespace rushlight {
@@ -32,7 +34,8 @@ Format format_asked(const Tensor& self, std::optional<Layout> layout, OptionalIn
   if (!sparse::is_blocked(format.layout)) {
     check(!blocksize, "{} has no block size, but got {}", format.layout, *blocksize);
   } else if (blocksize) {
-    check(blocksize->size() == 2, "the block size must have 2 numbers, but is {}", *blocksize);
+    check(blocksize->size() == 2 && std::ranges::min(*blocksize) > 0,
+          "the block size must be 2 positive numbers, but is {}", *blocksize);
     format.block = {blocksize->front(), blocksize->back()};
   } else {
     check(sparse::is_blocked(self.layout()), "{} needs a block size", format.layout);
