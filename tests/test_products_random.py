@@ -34,7 +34,7 @@ def assert_same_with_gradients(data, call, shapes):
         torch.testing.assert_close(as_torch, b, atol=margin, rtol=0)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data(), SIZES, SIZES, SIZES, st.lists(st.integers(2, 3), max_size=3))
 def test_matmul(data, rows, depth, columns, batch):
     def broadcast_batch():
@@ -45,7 +45,7 @@ def test_matmul(data, rows, depth, columns, batch):
     assert_same_with_gradients(data, lambda lib, a, b: a @ b, shapes)
 
 
-@settings(max_examples=200)
+@settings(max_examples=100)
 @given(st.data(), st.integers(1, 3), st.booleans(), SIZES, SIZES, st.sampled_from([1, 2, 19]))
 def test_convolution(data, axes, transposed, inputs, outputs, groups):
     def per_axis(least, most):

@@ -71,7 +71,7 @@ struct Sums {
   using D = hn::ScalableTag<T>;
   hn::Vec<D> at[kRows][kVectors];
 
-  HWY_INLINE void clear() {
+  HWY_INLINE Sums() {
     RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
       RUSHLIGHT_UNROLLED for (int v = 0; v < kVectors; ++v) at[i][v] = hn::Zero(D());
     }
@@ -123,7 +123,6 @@ HWY_NOINLINE void multiply_tile(const Product<T>& p, const Band<T>& band, const 
   const int64_t b_step = p.b.row_stride;
   T* const c = p.c.data + band.first * p.c.row_stride + col;
   Sums<T, kRows, kVectors> sums;
-  sums.clear();
   RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
     RUSHLIGHT_UNROLLED for (int64_t j = 0; j < kVectors * kLanes<T>; j += kLine<T>) {
       __builtin_prefetch(c + i * p.c.row_stride + j, 1);
@@ -210,7 +209,6 @@ template <class T, int kRows>
 HWY_INLINE void multiply_lanes(const Product<T>& p, int64_t row, int64_t col) {
   const hn::ScalableTag<T> d;
   Sums<T, kRows, kTileVectors> sums;
-  sums.clear();
   for (int64_t k = 0; k < p.depth; ++k) {
     RUSHLIGHT_UNROLLED for (int v = 0; v < kTileVectors; ++v) {
       const auto right = hn::LoadU(d, p.b.data + k * p.b.row_stride + col + v * kLanes<T>);
@@ -325,7 +323,6 @@ void multiply_by_sweeps(const Product<T>& product) {
   for (int64_t row = 0; row < p.rows; ++row) {
     for (int64_t col = 0; col < whole; col += kVectors * kLanes<T>) {
       Sums<T, 1, kVectors> sums;
-      sums.clear();
       for (int64_t k = 0; k < p.depth; ++k) sums.add_term({&p.a(row, k)}, 0, &p.b(k, 0) + col);
       RUSHLIGHT_UNROLLED for (int v = 0; v < kVectors; ++v) {
         finish(d, sums.at[0][v], p, row, col + v * kLanes<T>);

@@ -26,7 +26,7 @@ def _subscripts(labels: Sequence[int | EllipsisType]) -> str:
 
 def _unpacked(operands: Sequence[Any]) -> Sequence[Any]:
     is_one_list = len(operands) == 1 and isinstance(operands[0], list | tuple)
-    return operands[0] if is_one_list else operands  # type: ignore[no-any-return]
+    return operands[0] if is_one_list else operands
 
 
 def einsum(*args: Any) -> Tensor:
