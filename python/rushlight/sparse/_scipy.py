@@ -32,7 +32,7 @@ def from_scipy(matrix: Any) -> Tensor:
 
 def to_scipy(tensor: Tensor) -> Any:
     """A sparse tensor as a SciPy sparse array of the same format. BSC becomes BSR."""
-    import scipy.sparse
+    import scipy.sparse  # type: ignore[import-untyped]
 
     if tensor.layout == rushlight.strided or tensor.dense_dim() > 0:
         raise ValueError(
