@@ -35,7 +35,19 @@ def spoiled(value, dtype):
 @pytest.mark.parametrize("dtype", [rl.float32, rl.complex128])
 @pytest.mark.parametrize("value", [nan, inf])
 @pytest.mark.parametrize(
-    "name", "eig eigvals eigh eigvalsh svd svdvals pinv matrix_rank cond ldl_factor".split()
+    "name",
+    [
+        "eig",
+        "eigvals",
+        "eigh",
+        "eigvalsh",
+        "svd",
+        "svdvals",
+        "pinv",
+        "matrix_rank",
+        "cond",
+        "ldl_factor",
+    ],
 )
 def test_iterations_refuse_what_is_not_finite(name, value, dtype):
     with pytest.raises(linalg.LinAlgError, match=r"batch element 2.*non-finite"):
@@ -110,16 +122,23 @@ def test_principal_components_of_a_sparse_matrix():
     np.testing.assert_allclose(rl.pca_lowrank(dense.to_sparse(), 5)[1], expected)
 
 
-def test_every_short_fft_length():
+@pytest.mark.parametrize("batch", [(), (19,)], ids=["singly", "bundled"])
+def test_every_short_fft_length(batch):
     for n in range(1, 150):
-        signal = rl.randn(n, dtype=rl.float64)
+        signal = rl.randn(*batch, n, dtype=rl.float64)
         np.testing.assert_allclose(rl.fft.fft(signal), np.fft.fft(signal.numpy()), atol=1e-12)
         np.testing.assert_allclose(rl.fft.irfft(rl.fft.rfft(signal), n), signal, atol=1e-13)
 
 
-def test_a_large_prime_length_is_accurate():
-    signal = rl.randn(200_003, dtype=rl.complex128)
-    np.testing.assert_allclose(rl.fft.fft(signal), np.fft.fft(signal.numpy()), atol=1e-10)
+@pytest.mark.parametrize("shape", [(200_003,), (4096,), (3**8,), (70_000, 2)])
+def test_long_transforms_are_accurate(shape):
+    signal = rl.randn(shape, dtype=rl.complex128)
+    for name in ("fft", "ifft", "hfft", "ihfft"):
+        line = signal.real if name == "ihfft" else signal
+        expected = getattr(np.fft, name)(line.numpy(), shape[0], 0, "ortho")
+        np.testing.assert_allclose(
+            getattr(rl.fft, name)(line, shape[0], 0, "ortho"), expected, atol=1e-13
+        )
 
 
 def test_an_empty_batch_has_an_empty_transform():

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 #include <kissfft.hh>
-#include <numbers>
 #include <vector>
+
+#include "core/function_ref.h"
 
 namespace rushlight::fourier {
 namespace {
@@ -13,19 +14,8 @@ using Line = std::vector<Complex128>;
 // KISS FFT takes p steps for each element and each prime factor p past 5. Beyond this sum of such
 // factors, Bluestein's method is faster.
 constexpr int64_t kMostSlowSteps = 32;
-constexpr size_t kKeptPlans = 16;
+constexpr size_t kKeptEntries = 16;
 constexpr int64_t kKeptElements = int64_t{1} << 20;
-
-// Unlike operator*, this does not look for infinities, and so vectorises.
-Complex128 times(Complex128 a, Complex128 b) {
-  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
-}
-
-// e^(2 pi i numerator / denominator)
-Complex128 turn(int64_t numerator, int64_t denominator) {
-  return std::polar(1.0, 2 * std::numbers::pi * static_cast<double>(numerator) /
-                             static_cast<double>(denominator));
-}
 
 bool has_small_factors(int64_t n) {
   int64_t slow_steps = 0;
@@ -172,33 +162,50 @@ std::unique_ptr<Plan> make_plan(Kind kind, int64_t n) {
   return std::make_unique<OddReal>(n, kind == Kind::ToReal);
 }
 
-struct KeptPlan {
-  Kind kind;
-  int64_t length;
-  std::shared_ptr<Plan> plan;
+template <class T>
+class Recent {
+ public:
+  std::shared_ptr<T> get(Kind kind, int64_t length, FunctionRef<std::shared_ptr<T>()> make) {
+    if (length > kKeptElements) return make();
+    const auto matches = [&](const Entry& e) { return e.kind == kind && e.length == length; };
+    auto found = std::find_if(entries_.begin(), entries_.end(), matches);
+    if (found == entries_.end()) found = entries_.insert(found, {kind, length, make()});
+    std::rotate(entries_.begin(), found, found + 1);
+    size_t count = 0;
+    for (int64_t total = 0; count < std::min(entries_.size(), kKeptEntries); ++count) {
+      total += entries_[count].length;
+      if (total > 2 * kKeptElements) break;
+    }
+    entries_.resize(count);
+    return entries_.front().value;
+  }
+
+ private:
+  struct Entry {
+    Kind kind;
+    int64_t length;
+    std::shared_ptr<T> value;
+  };
+
+  // The latest comes first.
+  std::vector<Entry> entries_;
 };
 
 }  // namespace
 
 std::shared_ptr<Plan> plan_for(Kind kind, int64_t length) {
-  // The latest comes first.
-  thread_local std::vector<KeptPlan> kept;
-  const auto found = std::ranges::find_if(
-      kept, [&](const KeptPlan& k) { return k.kind == kind && k.length == length; });
-  if (found != kept.end()) {
-    std::rotate(kept.begin(), found, found + 1);
-    return kept.front().plan;
-  }
-  std::shared_ptr<Plan> plan = make_plan(kind, length);
-  if (length > kKeptElements) return plan;
-  kept.insert(kept.begin(), {kind, length, plan});
-  size_t count = 0;
-  for (int64_t total = 0; count < std::min(kept.size(), kKeptPlans); ++count) {
-    total += kept[count].length;
-    if (total > 2 * kKeptElements) break;
-  }
-  kept.resize(count);
-  return plan;
+  thread_local Recent<Plan> recent;
+  return recent.get(kind, length,
+                    [&]() -> std::shared_ptr<Plan> { return make_plan(kind, length); });
+}
+
+std::shared_ptr<Line> roots_of_unity(int64_t n) {
+  thread_local Recent<Line> recent;
+  return recent.get(Kind::Forward, n, [n] {
+    auto roots = std::make_shared<Line>(n);
+    for (int64_t k = 0; k < n; ++k) (*roots)[k] = turn(-k, n);
+    return roots;
+  });
 }
 
 }  // namespace rushlight::fourier

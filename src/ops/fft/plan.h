@@ -6,18 +6,26 @@
 
 #include <cstdint>
 #include <memory>
+#include <numbers>
+#include <vector>
 
 #include "core/dtype.h"
+#include "kernels/fourier.h"
 
 namespace rushlight::fourier {
 
-enum class Kind : uint8_t {
-  Forward,
-  Inverse,
-  // n real numbers to the first n / 2 + 1 frequencies, and back.
-  FromReal,
-  ToReal,
-};
+using Kind = kernels::Fourier;
+
+// Unlike operator*, this does not look for infinities, and so vectorises.
+inline Complex128 times(Complex128 a, Complex128 b) {
+  return {a.real() * b.real() - a.imag() * b.imag(), a.real() * b.imag() + a.imag() * b.real()};
+}
+
+// e^(2 pi i numerator / denominator)
+inline Complex128 turn(int64_t numerator, int64_t denominator) {
+  return std::polar(1.0, 2 * std::numbers::pi * static_cast<double>(numerator) /
+                             static_cast<double>(denominator));
+}
 
 // None of the transforms is normalised. A plan has working memory, so it serves one thread.
 class Plan {
@@ -32,7 +40,9 @@ class Plan {
   virtual void run(Complex128* input, Complex128* output) = 0;
 };
 
-// Each thread keeps its latest few plans, unless they are large.
+// Each thread keeps the latest few of these two, unless they are large.
 std::shared_ptr<Plan> plan_for(Kind kind, int64_t length);
+// Element k is e^(-2 pi i k / n).
+std::shared_ptr<std::vector<Complex128>> roots_of_unity(int64_t n);
 
 }  // namespace rushlight::fourier

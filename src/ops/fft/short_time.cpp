@@ -1,6 +1,6 @@
 // The short-time Fourier transform and its inverse.
 #include "ops/define.h"
-#include "ops/fft/transforms.h"
+#include "ops/fft/lines.h"
 
 namespace rushlight {
 namespace {

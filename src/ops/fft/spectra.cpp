@@ -1,6 +1,6 @@
 // The functions of torch.fft, which resize their input and choose a primitive transform.
 #include "ops/define.h"
-#include "ops/fft/transforms.h"
+#include "ops/fft/lines.h"
 
 namespace rushlight {
 namespace {

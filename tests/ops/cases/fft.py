@@ -16,7 +16,11 @@ for name in ("fft", "ifft", "rfft", "irfft", "hfft", "ihfft"):
         f"fft.{name}",
         *LINES,
         errors=[S(T(4), n=0), S(T(4), dim=1), S(T(4), norm="none"), S(T())],
-        large=[S(T(40, 1024), norm="ortho"), S(T(2, 10007), norm="ortho")],
+        large=[
+            S(T(40, 1024), norm="ortho"),
+            S(T(2, 10007), norm="ortho"),
+            S(T(6000), norm="ortho"),
+        ],
         **options,
     )
     # PyTorch's ihfftn alone leaves its last dimension outermost.
