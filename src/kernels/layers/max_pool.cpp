@@ -1,6 +1,7 @@
 #include "kernels/layers/max_pool.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/allocator.h"
@@ -230,7 +231,7 @@ void pool_elements(const PoolGrid& grid, const OutputRow& row, const T* in, T* o
           const T x = in[at * n + c];
           position += (at - position) & -static_cast<int64_t>(x > best);
           best = std::max(best, x);
-          if (x != x) [[unlikely]] {
+          if (std::isnan(x)) [[unlikely]] {
             best = x;
             position = at;
           }

@@ -159,7 +159,7 @@ std::tuple<Tensor, Tensor> assign_to_bags(const Tensor& indices, const Tensor& o
 template <class T>
 void keep_larger(const T* row, int32_t index, int64_t n, T* best, int32_t* winner) {
   for (int64_t j = 0; j < n; ++j) {
-    const bool wins = (winner[j] < 0) | (row[j] > best[j]) | (row[j] != row[j]);
+    const bool wins = (winner[j] < 0) | (row[j] > best[j]) | std::isnan(row[j]);
     const T larger = wins ? row[j] : best[j];
     winner[j] += (index - winner[j]) & -static_cast<int32_t>(wins);
     best[j] = larger;
