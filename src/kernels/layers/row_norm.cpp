@@ -57,7 +57,7 @@ void normalize_rows(const RowNorm norm, const float* bias, double eps, float* ou
     for (int64_t row = first; row < last; ++row) {
       const Floats center = splat(norm.mean ? norm.mean[row] : 0);
       const Floats scale = splat(norm.inverse_deviation[row]);
-      for_each_overlapping_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+      for_each_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
         const Floats unit = (part.read(norm.input + row * n) - center) * scale;
         const Floats y = norm.weight ? unit * part.read(norm.weight) : unit;
         part.write(out + row * n, bias ? y + part.read(bias) : y);
@@ -90,7 +90,7 @@ void differentiate_rows(const RowNorm norm, const float* grad, float* grad_input
     if (!grad_input) continue;
     const Floats shift = splat(norm.mean ? static_cast<float>(totals.first * (1.0 / n)) : 0);
     const Floats slope = splat(static_cast<float>(totals.second * (1.0 / n))) * scale;
-    for_each_overlapping_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
+    for_each_part(0, n, [&](Part part) RUSHLIGHT_INLINE_LAMBDA {
       const Floats g = weighted(part, part.read(dy)) - shift;
       part.write(grad_input + row * n, hn::NegMulAdd(part.read(x) - center, slope, g) * scale);
     });
