@@ -60,6 +60,11 @@ void scan_rows(T* out, const T* in, int64_t length, int64_t step, int64_t count)
 
 template <class T, class Combine>
 void scan_columns(T* out, const T* in, int64_t length, int64_t step, int64_t width) {
+  // Too few to hide the wait for totals that live in memory.
+  if (width <= 4) {
+    for (int64_t c = 0; c < width; ++c) scan_rows<T, Combine>(out + c, in + c, length, step, 1);
+    return;
+  }
   std::array<Wide<T>, kBand> totals;
   for (int64_t c = 0; c < width; ++c) totals[c] = out[c] = in[c];
   for (int64_t i = 1; i < length; ++i) {
