@@ -147,6 +147,11 @@ def test_sparse_indices_are_checked():
         (set, (torch.ones(1).expand(2**40),)),
         (torch._tensor._rebuild_from_type_v2, (bytearray, torch.Tensor, (2**40,), {})),
         (torch.Size, ((1,),), {"a": 1}),
+        (OrderedDict, (), {"to": bytearray}),
+        (
+            torch._utils._rebuild_parameter_with_state,
+            (torch.ones(1), False, None, {"to": bytearray}),
+        ),
     ],
 )
 def test_weights_only_runs_nothing_else(reduced):

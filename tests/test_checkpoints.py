@@ -140,6 +140,16 @@ def test_plain_pickle(protocol):
     assert pickle.loads(pickle.dumps(rl.UntypedStorage([3]), protocol)).tolist() == [3]
 
 
+def test_storages_from_buffers_and_files(tmp_path):
+    assert rl.ShortStorage.from_buffer(b"\xff\0\1\0\2", "big", offset=1).tolist() == [1, 2]
+    with pytest.raises(ValueError, match="whole elements"):
+        rl.UntypedStorage.from_buffer(b"abc", dtype=rl.int16)
+    rl.ByteStorage.from_file(path := tmp_path / "bytes", True, 3).fill_(7)
+    assert repr(rl.UntypedStorage.from_file(path, False, 2)) == repr(torch.UntypedStorage([7, 7]))
+    with pytest.raises(RuntimeError, match="it has 3 bytes"):
+        rl.UntypedStorage.from_file(path, False, 4)
+
+
 def test_safe_globals():
     value = Settings(0.1), rl.ones(2).as_subclass(Tagged)
     names = [f"{__name__}.Settings", f"{__name__}.Tagged"]

@@ -122,6 +122,17 @@ def test_principal_components_of_a_sparse_matrix():
     np.testing.assert_allclose(rl.pca_lowrank(dense.to_sparse(), 5)[1], expected)
 
 
+@pytest.mark.parametrize("largest", [True, False])
+@pytest.mark.parametrize("prepare", [rl.Tensor.to_sparse, rl.Tensor.requires_grad_])
+def test_extreme_eigenpairs(largest, prepare):
+    noise = rl.randn(60, 60, dtype=rl.float64)
+    a, weights = noise + noise.T, rl.linspace(1, 2, 60, dtype=rl.float64)
+    spectrum = np.linalg.eigvalsh((a / weights.outer(weights).sqrt()).numpy())
+    values, vectors = rl.lobpcg(prepare(a.clone()), 3, weights.diag(), largest=largest)
+    np.testing.assert_allclose(values.tolist(), spectrum[:-4:-1] if largest else spectrum[:3])
+    assert rl.allclose(a @ vectors, weights[:, None] * vectors * values, atol=1e-6)
+
+
 @pytest.mark.parametrize("batch", [(), (19,)], ids=["singly", "bundled"])
 def test_every_short_fft_length(batch):
     for n in range(1, 150):

@@ -125,13 +125,23 @@ class TypedStorage(metaclass=_ByDtype):
     def cpu(self) -> TypedStorage:
         return typed_storage_of(self._elements().cpu())
 
+    def type(self) -> str:
+        return f"torch.{CLASS_OF[self.dtype].__name__}"
+
+    @classmethod
+    def from_buffer(cls, buffer: Any, *args: Any, **keywords: Any) -> TypedStorage:
+        dtype = keywords.pop("dtype", None) or cls.dtype
+        return cls(wrap_storage=_from_buffer(buffer, *args, dtype=dtype, **keywords), dtype=dtype)
+
+    @classmethod
+    def from_file(cls, filename: Any, shared: bool = False, size: int = 0) -> TypedStorage:
+        return cls(wrap_storage=_from_file(filename, shared, size * cls.dtype.itemsize))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return _from_bytes, (_io.storage_to_bytes(self._untyped_storage), self.dtype)
 
     def __repr__(self) -> str:
-        values = ["...\n"] if self.device.type == "meta" else [f" {value}\n" for value in self]
-        kind = f"torch.storage.TypedStorage(dtype={self.dtype}, device={self.device})"
-        return f"{''.join(values)}[{kind} of size {len(self)}]"
+        return _describe(self)
 
 
 # The class that stands for each dtype in a checkpoint.
@@ -140,7 +150,9 @@ CLASS_OF: dict[rushlight.dtype, type[TypedStorage]] = {}
 
 def _class_for(name: str, dtype: rushlight.dtype) -> Any:
     members = {"dtype": dtype, "__module__": "rushlight"}
-    return CLASS_OF.setdefault(dtype, _ByDtype(name, (TypedStorage,), members))
+    kind: Any = _ByDtype(name, (TypedStorage,), members)
+    CLASS_OF[dtype] = kind
+    return kind
 
 
 BoolStorage = _class_for("BoolStorage", rushlight._C.bool)
@@ -180,8 +192,52 @@ def _load_from_bytes(checkpoint: bytes) -> Any:
     return rushlight.load(io.BytesIO(checkpoint))
 
 
-def _reduce_untyped(self: UntypedStorage) -> tuple[Any, ...]:
-    return _from_bytes, (_io.storage_to_bytes(self),)
+def _reduce(storage: UntypedStorage) -> tuple[Any, ...]:
+    return _from_bytes, (_io.storage_to_bytes(storage),)
 
 
-UntypedStorage.__reduce__ = _reduce_untyped  # type: ignore[method-assign]
+def _describe(storage: TypedStorage | UntypedStorage) -> str:
+    is_meta = storage.device.type == "meta"
+    values = "...\n" if is_meta else "".join(f" {value}\n" for value in storage.tolist())
+    kind = (
+        f"TypedStorage(dtype={storage.dtype}, "
+        if isinstance(storage, TypedStorage)
+        else "UntypedStorage("
+    )
+    return f"{values}[torch.storage.{kind}device={storage.device}) of size {len(storage)}]"
+
+
+def _swap_bytes(storage: UntypedStorage, dtype: rushlight.dtype) -> UntypedStorage:
+    raw = TypedStorage(wrap_storage=storage, dtype=rushlight.uint8)._elements()
+    return raw.view(-1, dtype.to_real().itemsize).flip(1).untyped_storage()
+
+
+def _from_buffer(
+    buffer: Any,
+    byte_order: str = "native",
+    count: int = -1,
+    offset: int = 0,
+    *,
+    dtype: rushlight.dtype,
+) -> UntypedStorage:
+    """A copy of `count` elements, or of all, from `offset` bytes on."""
+    if byte_order not in ("native", "little", "big"):
+        raise ValueError(f"byte_order must be 'native', 'little' or 'big', but is {byte_order!r}")
+    raw = memoryview(buffer).cast("B")
+    end = len(raw) if count < 0 else offset + count * dtype.itemsize
+    if not 0 <= offset <= end <= len(raw) or (end - offset) % dtype.itemsize:
+        raise ValueError(f"bytes {offset} to {end} of {len(raw)} are not whole elements of {dtype}")
+    storage = _from_bytes(bytes(raw[offset:end]))
+    return _swap_bytes(storage, dtype) if byte_order == "big" else storage
+
+
+def _from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedStorage:
+    """Maps the start of a file. If `shared`, writes reach it, and it is created or grown to fit."""
+    with open(filename, "a+b" if shared else "rb") as file:
+        if shared and file.tell() < nbytes:
+            file.truncate(nbytes)
+        return (
+            _io.Source.from_descriptor(file.fileno()).map(nbytes, shared)
+            if nbytes
+            else UntypedStorage()
+        )

@@ -125,6 +125,14 @@ void bind_source(nb::module_& module) {
                       int64_t count) { return bytes_from(self.source->read(offset, count)); })
       .def("read_storage", [](Self self, int64_t offset,
                               int64_t count) { return read_storage(*self.source, offset, count); })
+      .def("map",
+           [](Self self, int64_t count, bool shared) {
+             self.source->check_range(0, count);
+             const std::shared_ptr<char> mapped = self.source->map(shared);
+             check<ErrorKind::Value>(mapped != nullptr,
+                                     "only a regular file can be mapped into memory");
+             return StorageObject{make_ref<Storage>(mapped.get(), count, mapped)};
+           })
       .def("unpickle", [](Self self, int64_t offset, nb::handle policy) {
         return unpickle(*self.source, offset, policy);
       });

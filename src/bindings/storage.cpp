@@ -32,6 +32,17 @@ nb::object get_item(Self self, nb::handle key) {
   return nb::cast(StorageObject{make_ref<Storage>(part.bytes(), part.numel(), share(picked))});
 }
 
+// What is easier said in Python is in rushlight.storage, which loads on first use.
+nb::object python_function(const char* name) {
+  return nb::module_::import_("rushlight.storage").attr(name);
+}
+
+auto forwarding_to(const char* name) {
+  return [name](const nb::args& args, const nb::kwargs& keywords) {
+    return python_function(name)(*args, **keywords);
+  };
+}
+
 }  // namespace
 
 void bind_storage(nb::module_& module) {
@@ -58,6 +69,11 @@ void bind_storage(nb::module_& module) {
       .def("tolist", [](Self self) { return to_list(bytes_of(self)); })
       .def("clone", copy)
       .def("__copy__", copy)
+      .def("untyped", [](nb::object self) { return self; })
+      .def("__reduce__", [](nb::handle self) { return python_function("_reduce")(self); })
+      .def("__repr__", [](nb::handle self) { return python_function("_describe")(self); })
+      .def_static("from_buffer", forwarding_to("_from_buffer"))
+      .def_static("from_file", forwarding_to("_from_file"))
       .def(
           "resize_",
           [](Self self, int64_t nbytes) -> Self {

@@ -42,6 +42,7 @@ class UntypedStorage:
     def __getitem__(self, key: int | slice) -> Any: ...
     def __getattr__(self, name: str) -> Any: ...
 
+_io: Any
 _DType = dtype
 _Device = device
 _Layout = layout

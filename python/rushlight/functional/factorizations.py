@@ -1,13 +1,16 @@
-"""Factorisations that are a few calls of others: the old `lu`, and randomised low-rank ones."""
+"""Factorisations that are built from others: the old `lu`, and partial ones of large matrices."""
 
 from __future__ import annotations
 
+import sys
+import warnings
 from collections.abc import Callable, Sequence
 
+import rushlight
 from rushlight._C import Tensor, get_default_dtype, strided
 from rushlight._C import _VariableFunctions as ops
 
-__all__ = ["lu", "pca_lowrank", "svd_lowrank"]
+__all__ = ["lobpcg", "lu", "pca_lowrank", "svd_lowrank"]
 METHODS = ["lu"]
 
 Product = Callable[[Tensor], Tensor]
@@ -87,3 +90,64 @@ def pca_lowrank(
         rank,
         niter,
     )
+
+
+def _ritz_pairs(
+    A: Tensor, B: Tensor | None, basis: Tensor, count: int, largest: bool
+) -> tuple[Tensor, Tensor]:
+    """The best approximations to the extreme eigenpairs within an orthonormal basis."""
+    if B is not None:
+        factor = ops.linalg_cholesky(basis.mH @ (B @ basis))
+        basis = ops.linalg_solve_triangular(factor.mH, basis, upper=True, left=False)
+    values, vectors = ops.linalg_eigh(basis.mH @ (A @ basis))
+    if largest:
+        values, vectors = values.flip(-1), vectors.flip(-1)
+    return values[..., :count], basis @ vectors[..., :count]
+
+
+def lobpcg(
+    A: Tensor,
+    k: int | None = None,
+    B: Tensor | None = None,
+    X: Tensor | None = None,
+    n: int | None = None,
+    iK: Tensor | None = None,
+    niter: int | None = None,
+    tol: float | None = None,
+    largest: bool | None = None,
+    method: str | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The k largest or smallest eigenpairs of A x = l B x, by Knyazev's method (2001).
+
+    A is symmetric, B is positive definite, and either may be sparse. X holds n first guesses, and
+    iK is a preconditioner. Both values of `method` keep the basis orthogonal. Where a gradient is
+    wanted, the whole spectrum is computed instead, since the derivative needs it.
+    """
+    if method not in (None, "ortho", "basic"):
+        raise ValueError(f"lobpcg: method must be 'ortho' or 'basic', but is {method!r}")
+    size, largest = A.shape[-1], largest is not False
+    k = k or (1 if X is None else X.shape[-1])
+    n = (n or k) if X is None else X.shape[-1]
+    if not k <= n <= size / 3:
+        raise ValueError(
+            f"lobpcg: expected k <= n <= rows / 3, but got k={k}, n={n} and {size} rows"
+        )
+    if A.requires_grad or (B is not None and B.requires_grad):
+        return _ritz_pairs(A, B, ops.eye(size, dtype=A.dtype), k, largest)
+
+    tol = tol or rushlight.finfo(A.dtype).eps ** 0.5
+    X = ops.randn(*A.shape[:-1], n, dtype=A.dtype) if X is None else X
+    scale = (A @ X).norm() / X.norm()
+    searched, steps = [X], 1000 if niter is None else niter
+    for _ in range(sys.maxsize if steps < 0 else steps + 1):
+        previous = X
+        values, X = _ritz_pairs(A, B, ops.linalg_qr(ops.cat(searched, -1)).Q, n, largest)
+        stretched = (X if B is None else B @ X) * values.unsqueeze(-2)
+        residuals = A @ X - stretched
+        bounds = tol * (scale * X.norm(dim=-2) + stretched.norm(dim=-2))
+        if (residuals.norm(dim=-2) <= bounds)[..., :k].all():
+            break
+        searched = [X, residuals if iK is None else iK @ residuals, previous]
+    else:
+        warnings.warn(f"lobpcg: not converged to tol={tol:.3g} after {steps} steps", stacklevel=2)
+    return values[..., :k], X[..., :k]

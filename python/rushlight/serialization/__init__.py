@@ -1,5 +1,10 @@
 """Checkpoints in PyTorch's formats, in both directions."""
 
+import os
+from collections.abc import Callable
+from typing import IO, Any
+
+from rushlight import device
 from rushlight.serialization.names import _get_layout as _get_layout
 from rushlight.serialization.reading import get_unsafe_globals_in_checkpoint, load
 from rushlight.serialization.settings import (
@@ -17,6 +22,9 @@ from rushlight.serialization.settings import (
 )
 from rushlight.serialization.storages import default_restore_location, location_tag
 from rushlight.serialization.writing import DEFAULT_PROTOCOL, save
+
+FileLike = str | os.PathLike[str] | IO[bytes]
+MAP_LOCATION = Callable[[Any, str], Any] | device | str | dict[str, str] | None
 
 __all__ = [
     "DEFAULT_PROTOCOL",

@@ -160,5 +160,6 @@ def check_file_object(f: object, method: str, caller: str) -> None:
         raise TypeError(f"{caller}: the file must be opened in binary mode, as with '{method[0]}b'")
     if not hasattr(f, method):
         raise AttributeError(
-            f"{caller}: expected a path or a file object with a '{method}' method, but got a {type(f).__name__}"
+            f"{caller}: expected a path or a file object with a '{method}' method, "
+            f"but got a {type(f).__name__}"
         )

@@ -25,8 +25,9 @@ _PLAIN_REBUILDERS = (
     _utils._rebuild_device_tensor_from_cpu_tensor,
     _utils._rebuild_device_tensor_from_numpy,
     _utils._rebuild_parameter,
-    _utils._rebuild_parameter_with_state,
 )
+# Their last argument holds the tensor's attributes.
+_STATEFUL_REBUILDERS = _utils._rebuild_parameter_with_state, _utils._rebuild_from_type_v2
 _CONTAINERS = (set, frozenset, OrderedDict, Counter, rushlight.Size)
 _PLAIN_DATA = (list, tuple, dict, set, frozenset, bytes)
 
@@ -44,7 +45,7 @@ def _name_of(thing: Any) -> str:
 
 @functools.cache
 def _callables() -> dict[str, Any]:
-    functions = *_PLAIN_REBUILDERS, _utils._rebuild_from_type_v2, names._get_layout
+    functions = *_PLAIN_REBUILDERS, *_STATEFUL_REBUILDERS, names._get_layout
     classes = *_CONTAINERS, bytes, bytearray, complex, rushlight.device, rushlight.nn.Parameter
     return {_name_of(thing): thing for thing in (*functions, *classes)} | {
         "_codecs.encode": _encode
@@ -120,8 +121,10 @@ class WeightsOnly:
             return function(*arguments)
         if id(function) not in self._callable:
             _refuse(f"calls {getattr(function, '__name__', type(function).__name__)}")
+        if function in _STATEFUL_REBUILDERS:
+            self._check_attributes(arguments[-1])
         if function is _utils._rebuild_from_type_v2:
-            if not arguments or not _is_among(arguments[0], _PLAIN_REBUILDERS):
+            if not _is_among(arguments[0], _PLAIN_REBUILDERS):
                 _refuse("rebuilds a tensor with a function that does not make one")
         # A number would be a size to allocate, and a tensor can repeat one element without end.
         elif function in (*_CONTAINERS, bytes, bytearray) and not all(
@@ -145,6 +148,13 @@ class WeightsOnly:
             remedy = f"To allow it, call torch.serialization.add_safe_globals([{kind}]). "
             _refuse(f"changes an object of type {kind}", remedy)
 
+    def _check_attributes(self, state: Any) -> None:
+        """One that hid a method would be called by the next function to receive the object."""
+        for attributes in state if isinstance(state, tuple) else (state,):
+            for name, value in dict.items(attributes) if isinstance(attributes, dict) else ():
+                if callable(value) and id(value) not in self._trusted:
+                    _refuse(f"sets the attribute {name} to something that can be called")
+
     def append(self, target: Any, items: tuple[Any, ...]) -> None:
         self._check_changeable(target)
         add = target.add if isinstance(target, set) else target.append
@@ -163,6 +173,8 @@ class WeightsOnly:
             target.requires_grad_(state[3])
             return
         self._check_changeable(target, OrderedDict)
+        if type(target) is OrderedDict:
+            self._check_attributes(state)
         if hasattr(type(target), "__setstate__"):
             target.__setstate__(state)
             return

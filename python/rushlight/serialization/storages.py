@@ -7,7 +7,7 @@ from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 import rushlight
-from rushlight.storage import CLASS_OF, TypedStorage, UntypedStorage, untyped
+from rushlight.storage import CLASS_OF, TypedStorage, UntypedStorage, _swap_bytes, untyped
 
 _DTYPE_OF: dict[type, rushlight.dtype] = {kind: dtype for dtype, kind in CLASS_OF.items()}
 _DTYPE_OF[UntypedStorage] = rushlight.uint8
@@ -51,11 +51,6 @@ def default_restore_location(storage: UntypedStorage, location: str) -> UntypedS
     if location.partition(":")[0] == "cpu":
         return storage
     return UntypedStorage(storage.nbytes(), device=location)
-
-
-def _swap_bytes(storage: UntypedStorage, dtype: rushlight.dtype) -> UntypedStorage:
-    raw = TypedStorage(wrap_storage=storage, dtype=rushlight.uint8)._elements()
-    return raw.view(-1, dtype.to_real().itemsize).flip(1).untyped_storage()
 
 
 class StorageLoader:
