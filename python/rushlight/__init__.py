@@ -43,7 +43,7 @@ __version__ = "2.13.0+rushlight.0.1.0"
 newaxis = None
 
 _SUBMODULES = frozenset(
-    "_utils autograd backends cuda fft linalg masked nn optim overrides random return_types "
+    "_utils autograd backends cuda fft func linalg masked nn optim overrides random return_types "
     "serialization signal sparse special storage types utils version".split()
 )
 _STORAGE_KINDS = (
@@ -55,11 +55,19 @@ _TENSOR_KINDS = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
 _HOMES = {
     name: home
     for home, names in {
-        "_C": ["Generator", "default_generator"],
         "_legacy_types": [f"{kind}Tensor" for kind in _TENSOR_KINDS.split()]
         + ["set_default_tensor_type", "typename"],
+        "_ops": ["ops"],
         "_printing": ["set_printoptions"],
         "_type_info": ["finfo", "iinfo"],
+        "_C": [
+            "Generator",
+            "default_generator",
+            "is_anomaly_check_nan_enabled",
+            "is_anomaly_enabled",
+            "set_anomaly_enabled",
+        ],
+        "func": ["vmap"],
         "random": ["get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"],
         "serialization": ["load", "save"],
         "storage": [f"{kind}Storage" for kind in _STORAGE_KINDS.split()]
@@ -73,8 +81,10 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"rushlight.{name}")
-    if name.startswith("_") and not name.startswith("__") and hasattr(_C._VariableFunctions, name):
-        return getattr(_C._VariableFunctions, name)
+    if name.startswith("_") and not name.startswith("__"):
+        for home in (_C._VariableFunctions, _C._functionalization):
+            if hasattr(home, name):
+                return getattr(home, name)
     if name not in _HOMES:
         raise AttributeError(f"module 'rushlight' has no attribute '{name}'")
     globals()[name] = getattr(importlib.import_module(f"rushlight.{_HOMES[name]}"), name)

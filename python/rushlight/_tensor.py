@@ -28,6 +28,12 @@ def hook_into(add_hooks: Callable[[Any], None], hook: Callable[..., Any]) -> Rem
     return handle
 
 
+def _outside_transforms(function: Callable[[Tensor], str], tensor: Tensor) -> str:
+    if _C._transforms.innermost() is None:
+        return function(tensor)
+    return _C._transforms.call_outside(_outside_transforms, function, tensor)
+
+
 def _copied_with_storage(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Tensors that shared a storage share its copy."""
     if tensor.layout != _C.strided or tensor.is_meta:
@@ -62,7 +68,9 @@ class _Methods:
     def __repr__(self: Any) -> str:
         from rushlight._printing import format_tensor
 
-        return format_tensor(self)
+        if wrapper := _C._transforms.peek(self):
+            return f"{wrapper[0]}({_outside_transforms(repr, wrapper[1])})"
+        return _outside_transforms(format_tensor, self)
 
     def __format__(self: Any, format_spec: str) -> str:
         if self.dim() == 0 and not self.is_meta and type(self) is Tensor:

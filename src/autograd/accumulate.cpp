@@ -14,7 +14,7 @@ bool has_one_holder(const TensorImpl& impl) { return impl.use_count() == 1 && !i
 bool is_private(const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
   const int holders = impl.base && has_one_holder(*impl.base) ? 2 : 1;
-  return !is_grad_enabled() && !impl.payload && has_one_holder(impl) &&
+  return !is_grad_enabled() && !impl.payload && !impl.grad_state && has_one_holder(impl) &&
          impl.storage->use_count() == holders && impl.storage->resizable() && tensor.is_dense();
 }
 

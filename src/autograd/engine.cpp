@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "autograd/accumulate.h"
+#include "autograd/anomaly.h"
 #include "core/threads.h"
 #include "ops/define.h"
 
@@ -63,18 +64,6 @@ class Tasks {
   SmallVector<Task, 16> tasks_;
   SmallVector<int32_t, 64> slots_ = SmallVector<int32_t, 64>(64, -1);
 };
-
-// Undoes what the forward call did to its input implicitly: broadcasting and promotion.
-Tensor conformed(Tensor grad, const Spec& spec, const Node& source) {
-  if (grad.sizes() != spec.sizes) {
-    check(broadcasts_to(spec.sizes, grad.sizes()),
-          "{} returned an invalid gradient: got shape {}, but expected {}", source, grad.sizes(),
-          Ints(spec.sizes));
-    grad = sum_to(grad, spec.sizes);
-  }
-  if (grad.dtype() == spec.dtype) return grad;
-  return cast(is_complex(spec.dtype) ? grad : real(grad), spec.dtype);
-}
 
 // Hands the outputs' gradients to the rest of the graph.
 class Root final : public Node {
@@ -235,7 +224,8 @@ class Pass {
     NodeExtras* extras = node.extras_if_any();
     if (extras) extras->before.run(grads);
     const Grads incoming = extras && !extras->after.all().empty() ? grads : Grads();
-    Grads results = node.apply(std::move(grads), needed);
+    Grads results = anomaly_mode.enabled ? apply_watched(node, std::move(grads), needed)
+                                         : node.apply(std::move(grads), needed);
     for (int64_t e = 0; e < needed.size(); ++e) {
       const Edge& edge = node.edges()[e];
       if (!needed[e]) results[e] = {};
@@ -255,6 +245,18 @@ class Pass {
 };
 
 }  // namespace
+
+Tensor conformed(Tensor grad, const Spec& spec, const Printable& source) {
+  if (grad.sizes() != spec.sizes) {
+    if (!broadcasts_to(spec.sizes, grad.sizes())) {
+      fail("{} returned an invalid gradient: got shape {}, but expected {}", source.text(),
+           grad.sizes(), Ints(spec.sizes));
+    }
+    grad = sum_to(grad, spec.sizes);
+  }
+  if (grad.dtype() == spec.dtype) return grad;
+  return cast(is_complex(spec.dtype) ? grad : real(grad), spec.dtype);
+}
 
 void backward(Tensors outputs, Tensors grads, const BackwardOptions& options, Tensors inputs) {
   for (const Tensor& input : inputs) retain_grad(input);

@@ -15,6 +15,10 @@ struct BackwardOptions {
   bool create_graph = false;
 };
 
+// Undoes what a forward call did to its input implicitly: broadcasting and promotion. `source` is
+// named if the gradient does not fit.
+Tensor conformed(Tensor grad, const Spec& spec, const Printable& source);
+
 // `grads` may be empty, or hold undefined tensors, for outputs of one element.
 
 // Adds to the gradient of every leaf, or only to those of `inputs` if there are any.

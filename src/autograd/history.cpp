@@ -41,6 +41,13 @@ GradState& state_of(const Tensor& tensor) {
   return *state_if_any(tensor);
 }
 
+void share_tangents(const Tensor& from, const Tensor& to) {
+  if (open_dual_levels.load(std::memory_order_relaxed) == 0) return;
+  Ref<Tangents>& tangents = state_of(from).tangents;
+  if (!tangents) tangents = make_ref<Tangents>();
+  state_of(to).tangents = tangents;
+}
+
 const Tensor& set_requires_grad(const Tensor& tensor, bool required) {
   TensorImpl& impl = *tensor.impl();
   if (grad_fn(tensor)) {

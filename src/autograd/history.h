@@ -8,7 +8,21 @@
 
 namespace rushlight::autograd {
 
-// What only leaves, and tensors that retain their gradient, have.
+// A tensor's forward-mode derivatives, one for each level.
+struct Tangents final : RefCounted {
+  struct Entry {
+    Ref<RefCounted> level;
+    Tensor value;
+    // A view's tangent holds only until the view's version moves on.
+    uint32_t version = 0;
+  };
+  SmallVector<Entry, 1> entries;
+};
+
+// How many levels of forward mode are open, on all threads.
+inline std::atomic<int> open_dual_levels{0};
+
+// What only leaves, tensors that retain their gradient, and dual tensors have.
 struct GradState final : RefCounted {
   ~GradState() override;
 
@@ -20,12 +34,16 @@ struct GradState final : RefCounted {
   HookList hooks;
   HookList after_accumulation;
   std::shared_ptr<GradState*> retainer;
+  Ref<Tangents> tangents;
 };
 
 GradState& state_of(const Tensor& tensor);
 inline GradState* state_if_any(const Tensor& tensor) {
   return static_cast<GradState*>(tensor.impl()->grad_state.get());
 }
+
+// Makes both tensors have the same tangents, also those that are given to either later.
+void share_tangents(const Tensor& from, const Tensor& to);
 
 // Only for a leaf of a floating or complex dtype. Returns the tensor.
 const Tensor& set_requires_grad(const Tensor& tensor, bool required = true);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "autograd/anomaly.h"
+#include "autograd/saved_tensor.h"
 #include "ops/ops.h"
 
 namespace rushlight::autograd {
@@ -11,10 +13,13 @@ namespace {
 constinit thread_local uint64_t next_sequence = 0;
 
 struct Freeing {
-  bool active = false;
+  int depth = 0;
   Node* waiting = nullptr;
 };
 constinit thread_local Freeing freeing;
+
+constexpr int kSafeFreeingDepth = 32;
+std::atomic<int> max_freeing_depth{kSafeFreeingDepth};
 
 }  // namespace
 
@@ -28,7 +33,9 @@ void HookList::run(Grads& grads, const Grads& incoming) const {
   for (const Ref<Hook>& hook : std::vector(hooks_)) hook->run(grads, incoming);
 }
 
-Node::Node() : sequence_(next_sequence++) {}
+Node::Node() : sequence_(next_sequence++) {
+  if (anomaly_mode.enabled) extras().origin = anomaly_mode.describe_caller();
+}
 
 void Node::run_tensor_hooks(Grads& grads) {
   if (!extras_) return;
@@ -38,6 +45,8 @@ void Node::run_tensor_hooks(Grads& grads) {
     grads[static_cast<int64_t>(i)] = one[0];
   }
 }
+
+std::span<SavedTensor> Node::saved_as(std::string_view /*name*/) { return {}; }
 
 void Node::add_edge(Edge edge) {
   if (edge.node) depth_ = std::max(depth_, edge.node->depth_ + 1);
@@ -58,17 +67,22 @@ NodeExtras& Node::extras() {
   return *extras_;
 }
 
-// Freeing a node frees those behind it. They queue up instead of recursing, so that a chain of
-// any length fits on the stack.
+// Freeing a node frees those behind it. Past a small depth they queue up instead of recursing, so
+// that a chain of any length fits on the stack.
 void Node::destroy() {
   Freeing& state = freeing;
   next_to_free_ = std::exchange(state.waiting, this);
-  if (std::exchange(state.active, true)) return;
+  if (state.depth >= max_freeing_depth.load(std::memory_order_relaxed)) return;
+  ++state.depth;
   while (Node* node = state.waiting) {
     state.waiting = node->next_to_free_;
     delete node;
   }
-  state.active = false;
+  --state.depth;
+}
+
+void set_max_freeing_depth(int64_t depth) {
+  max_freeing_depth = static_cast<int>(std::clamp<int64_t>(depth, 1, kSafeFreeingDepth));
 }
 
 Tensor zeros_for(const Spec& spec) { return zeros(spec.sizes, spec.options()); }

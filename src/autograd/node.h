@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "core/tensor.h"
@@ -11,6 +13,7 @@
 namespace rushlight::autograd {
 
 class Node;
+class SavedTensor;
 struct GradState;
 
 // An undefined gradient stands for zero.
@@ -49,7 +52,9 @@ struct NodeExtras {
   std::vector<std::shared_ptr<GradState*>> retained;
   HookList before;
   HookList after;
-  // The host's own notes on the node, such as where the forward call was made.
+  // Where the forward call was made, if anomaly mode was on.
+  std::string origin;
+  // The host's own notes on the node.
   std::shared_ptr<void> notes;
 };
 
@@ -61,6 +66,8 @@ class Node : public RefCounted {
   // Frees what was saved for `apply`, which raises if it is called again and needs that.
   virtual void release_saved() {}
   virtual std::string name() const = 0;
+  // What it keeps under a name such as "self" or "result": none, one tensor, or a list.
+  virtual std::span<SavedTensor> saved_as(std::string_view name);
   // Runs even where a gradient is only collected and the node itself is not applied.
   virtual void run_tensor_hooks(Grads& grads);
 
@@ -97,6 +104,9 @@ class Node : public RefCounted {
 };
 
 inline std::string to_text(const Node& node) { return node.name(); }
+
+// Freeing a graph recurses this deep at most, and never deeper than is safe; the rest is queued.
+void set_max_freeing_depth(int64_t depth);
 
 // Zeros for one output, for formulas that cannot take an undefined gradient.
 Tensor zeros_for(const Spec& spec);

@@ -7,9 +7,6 @@
 #include "ops/ops.h"
 
 namespace rushlight::autograd {
-namespace {
-
-// Bit k is set if the formula's target k is among the arguments.
 int64_t targets_among(const Gradient& gradient, uint32_t arguments) {
   int64_t bits = 0;
   for (size_t k = 0; k < gradient.targets.size(); ++k) {
@@ -17,8 +14,6 @@ int64_t targets_among(const Gradient& gradient, uint32_t arguments) {
   }
   return bits;
 }
-
-}  // namespace
 
 OpNode::OpNode(const OpDef& op, Args args, const Tensor& changed) : op_(op) {
   for (int64_t i = 0; i < args.size(); ++i) {
@@ -175,6 +170,18 @@ Grads OpNode::apply(Grads grads, Span<bool> needed) {
 
 void OpNode::release_saved() {
   for (SavedTensor& tensor : tensors_) tensor.release();
+}
+
+std::span<SavedTensor> OpNode::saved_as(std::string_view name) {
+  for (int64_t s = 0; s < slots_.size(); ++s) {
+    const auto [kind, index] = op_.sources[s];
+    const bool matches =
+        (kind == Source::Argument && name == op_.schema.arguments[index].name) ||
+        (kind == Source::Output && name == format_text("result{}", index)) ||
+        ((kind == Source::Output || kind == Source::Outputs) && index == 0 && name == "result");
+    if (matches) return {tensors_.data() + slots_[s].first, static_cast<size_t>(slots_[s].count)};
+  }
+  return {};
 }
 
 // "native_layer_norm" gives "NativeLayerNormBackward0", in PyTorch's manner.

@@ -9,6 +9,9 @@
 
 namespace rushlight::autograd {
 
+// Bit k is set if the formula's target k is among the arguments.
+int64_t targets_among(const Gradient& gradient, uint32_t arguments);
+
 class OpNode final : public Node {
  public:
   // Connects to the arguments and saves what the formulas read of them. `changed` is the argument
@@ -20,6 +23,7 @@ class OpNode final : public Node {
   Grads apply(Grads grads, Span<bool> needed) override;
   void release_saved() override;
   std::string name() const override;
+  std::span<SavedTensor> saved_as(std::string_view name) override;
 
   int64_t first_edge_of(int argument) const { return first_edges_[argument]; }
 

@@ -10,27 +10,28 @@
 namespace rushlight::autograd {
 namespace {
 
-Result run_unrecorded(const OpDef& op, Args args, LayerSet below) {
-  const NoGrad unrecorded;
-  return redispatch(op, args, below);
+using Call = FunctionRef<Result()>;
+
+constinit thread_local int recorded_calls = 0;
+
+Result run_unrecorded(Call call) {
+  struct Counted : NoGrad {
+    Counted() { ++recorded_calls; }
+    ~Counted() { --recorded_calls; }
+  } const unrecorded;
+  return call();
 }
 
-// An in-place form with a kernel shares the formulas of its functional form.
-const OpDef& formulas_of(const OpDef& op) {
-  const bool borrows = op.kernel && op.functional && op.functional->kernel;
-  return borrows ? *op.functional : op;
-}
-
-Result record_in_place(const OpDef& op, Args args, LayerSet below) {
+Result record_in_place(const OpDef& op, Args args, Call call) {
   const int written = std::countr_zero(op.written_arguments);
   const Tensor& self = args[written].tensor();
-  if (!is_inexact(self.dtype())) return run_unrecorded(op, args, below);
+  if (!is_inexact(self.dtype())) return run_unrecorded(call);
   if (!formulas_of(op).differentiable && !self.requires_grad()) {
-    return run_unrecorded(op, args, below);
+    return run_unrecorded(call);
   }
   check_changeable(self);
   const auto node = make_ref<OpNode>(formulas_of(op), args, self);
-  Result result = run_unrecorded(op, args, below);
+  Result result = run_unrecorded(call);
   const Edge edge{node, node->add_output(self)};
   // The saved result has this node as its history, also where a view's will be another.
   const Tensor changed = shallow_copy(self);
@@ -44,9 +45,9 @@ Result record_in_place(const OpDef& op, Args args, LayerSet below) {
   return result;
 }
 
-Result record_functional(const OpDef& op, Args args, LayerSet below) {
+Result record_functional(const OpDef& op, Args args, Call call) {
   const auto node = make_ref<OpNode>(op, args, kNoTensor);
-  Result result = run_unrecorded(op, args, below);
+  Result result = run_unrecorded(call);
   const bool is_list = op.schema.returns[0].type == ArgType::Tensors;
   for (Tensor& output : result.tensors) {
     const int32_t index = node->add_output(output);
@@ -68,27 +69,9 @@ Result record_functional(const OpDef& op, Args args, LayerSet below) {
 }
 
 Result autograd_layer(const OpDef& op, Args args, LayerSet below) {
-  if ((below & bit(Layer::Sparse)) && sparse::brings_own_gradient(op, args)) {
-    return redispatch(op, args, below);
-  }
-  if (op.decomposition && op.gradients.empty() && op.differentiable) {
-    return run_decomposition(op, args);
-  }
-  if (op.form == Form::Out) {
-    for_each_tensor(args, op.written_arguments, [&](const Tensor& out) {
-      check(!is_inexact(out.dtype()) || !(op.functional->differentiable || out.requires_grad()),
-            "out= does not support automatic differentiation, but an argument requires grad");
-    });
-    return run_unrecorded(op, args, below);
-  }
-  if (op.returns_written && op.schema.returns.size() == 1) return record_in_place(op, args, below);
-  for_each_tensor(args, op.written_arguments, [](const Tensor& tensor) {
-    check(!tensor.requires_grad(), "cannot change a tensor that requires grad: use no_grad()");
-  });
-  if (!op.differentiable || op.schema.returns.empty() || op.returns_written) {
-    return run_unrecorded(op, args, below);
-  }
-  return record_functional(op, args, below);
+  const auto pass_on = [&] { return redispatch(op, args, below); };
+  if ((below & bit(Layer::Sparse)) && sparse::brings_own_gradient(op, args)) return pass_on();
+  return record(op, args, pass_on);
 }
 
 int64_t position_of(const Tensor& tensor, Tensors list) {
@@ -106,6 +89,32 @@ void attach_changed(const Tensor& output, const Edge& edge, const CustomCall& ca
 }
 
 }  // namespace
+
+const OpDef& formulas_of(const OpDef& op) {
+  const bool borrows = op.kernel && op.functional && op.functional->kernel;
+  return borrows ? *op.functional : op;
+}
+
+Result record(const OpDef& op, Args args, Call call) {
+  if (differentiates_by_decomposition(op)) return run_decomposition(op, args);
+  if (op.form == Form::Out) {
+    for_each_tensor(args, op.written_arguments, [&](const Tensor& out) {
+      check(!is_inexact(out.dtype()) || !(op.functional->differentiable || out.requires_grad()),
+            "out= does not support automatic differentiation, but an argument requires grad");
+    });
+    return run_unrecorded(call);
+  }
+  if (op.returns_written && op.schema.returns.size() == 1) return record_in_place(op, args, call);
+  for_each_tensor(args, op.written_arguments, [](const Tensor& tensor) {
+    check(!tensor.requires_grad(), "cannot change a tensor that requires grad: use no_grad()");
+  });
+  if (!op.differentiable || op.schema.returns.empty() || op.returns_written) {
+    return run_unrecorded(call);
+  }
+  return record_functional(op, args, call);
+}
+
+bool is_recording_call() { return recorded_calls > 0; }
 
 void install_recording() {
   [[maybe_unused]] static const bool installed =

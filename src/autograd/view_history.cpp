@@ -8,37 +8,10 @@
 namespace rushlight::autograd {
 namespace {
 
-// Where a view lies in its base. Any chain of views amounts to one strided window, apart from a
-// change between complex numbers and their parts.
-class Window {
- public:
-  explicit Window(const Tensor& view)
-      : sizes_(view.sizes()), strides_(view.strides()), complex_(is_complex(view.dtype())) {
-    const TensorImpl& base = *view.impl()->base;
-    byte_offset_ = view.offset() * view.itemsize() - base.offset * size_of(base.dtype);
-  }
-
-  // `whole` has the base's strides.
-  Tensor of(const Tensor& whole) const {
-    if (is_complex(whole.dtype()) && !complex_) return of(view_as_real(whole));
-    const int64_t offset = whole.offset() + byte_offset_ / whole.itemsize();
-    if (is_complex(whole.dtype()) == complex_) return as_strided(whole, sizes_, strides_, offset);
-    Dims strides = strides_;
-    for (int64_t& stride : strides) stride *= 2;
-    return view_as_complex(as_strided(whole, joined(sizes_, 2), joined(strides, 1), offset));
-  }
-
- private:
-  Dims sizes_;
-  Dims strides_;
-  int64_t byte_offset_;
-  bool complex_;
-};
-
 class CopySlices final : public Node {
  public:
   CopySlices(const Tensor& view, Ref<Node> change, int64_t own_edge)
-      : window_(view), change_(std::move(change)), own_edge_(own_edge) {
+      : window_(view, Tensor(view.impl()->base)), change_(std::move(change)), own_edge_(own_edge) {
     const Tensor base(view.impl()->base);
     base_strides_ = base.strides();
     add_output(base);
@@ -78,9 +51,25 @@ class CopySlices final : public Node {
 
 }  // namespace
 
+Window::Window(const Tensor& view, const Tensor& base)
+    : sizes_(view.sizes()),
+      strides_(view.strides()),
+      byte_offset_(view.offset() * view.itemsize() - base.offset() * base.itemsize()),
+      complex_(is_complex(view.dtype())) {}
+
+Tensor Window::of(const Tensor& whole) const {
+  if (is_complex(whole.dtype()) && !complex_) return of(view_as_real(whole));
+  const int64_t offset = whole.offset() + byte_offset_ / whole.itemsize();
+  if (is_complex(whole.dtype()) == complex_) return as_strided(whole, sizes_, strides_, offset);
+  Dims strides = strides_;
+  for (int64_t& stride : strides) stride *= 2;
+  return view_as_complex(as_strided(whole, joined(sizes_, 2), joined(strides, 1), offset));
+}
+
 Edge replayed_view_edge(const Tensor& view) {
   const GradMode recording(true);
-  return gradient_edge(Window(view).of(Tensor(view.impl()->base)));
+  const Tensor base(view.impl()->base);
+  return gradient_edge(Window(view, base).of(base));
 }
 
 Ref<Node> changed_through_view(const Tensor& view, Ref<Node> change, int64_t own_edge) {

@@ -5,6 +5,22 @@
 
 namespace rushlight::autograd {
 
+// Where a view lies in its base. Any chain of views amounts to one strided window, apart from a
+// change between complex numbers and their parts.
+class Window {
+ public:
+  Window(const Tensor& view, const Tensor& base);
+
+  // `whole` has the base's strides.
+  Tensor of(const Tensor& whole) const;
+
+ private:
+  Dims sizes_;
+  Dims strides_;
+  int64_t byte_offset_;
+  bool complex_;
+};
+
 // The edge of the same view, taken afresh from its base.
 Edge replayed_view_edge(const Tensor& view);
 

@@ -2,10 +2,12 @@
 #include <map>
 
 #include "autograd/accumulate.h"
+#include "autograd/anomaly.h"
 #include "autograd/engine.h"
 #include "bindings/casters.h"
 #include "bindings/hooks.h"
 #include "bindings/nodes.h"
+#include "bindings/saved_tensors.h"
 
 namespace rushlight::python {
 namespace {
@@ -30,8 +32,9 @@ nb::handle class_named(const std::string& name) {
   return type;
 }
 
-// What a node does not have itself is looked up on the context of a custom Function.
+// What a node does not have itself may be something that it saved, or on its Function's context.
 nb::object attribute_of_context(const NodeObject& self, const nb::str& name) {
+  if (nb::object saved = saved_attribute(self.node, text_of(name))) return saved;
   const auto* custom = dynamic_cast<const HoldsObject*>(self.node.get());
   if (custom) return nb::getattr(custom->object(), name);
   throw nb::attribute_error(
@@ -95,7 +98,26 @@ class InferenceMode {
   bool was_grad_enabled_ = true;
 };
 
+void bind_anomaly_mode(nb::module_& module) {
+  using autograd::anomaly_mode;
+  anomaly_mode.describe_caller = [] {
+    const nb::gil_scoped_acquire lock;
+    return nb::cast<std::string>(
+        nb::module_::import_("rushlight.autograd.anomaly_mode").attr("describe_caller")());
+  };
+  module.def(
+      "set_anomaly_enabled",
+      [](bool enabled, bool check_nan) {
+        anomaly_mode.checks_nan = check_nan;
+        anomaly_mode.enabled = enabled;
+      },
+      "enabled"_a.noconvert(), "check_nan"_a.noconvert() = true);
+  module.def("is_anomaly_enabled", [] { return anomaly_mode.enabled.load(); });
+  module.def("is_anomaly_check_nan_enabled", [] { return anomaly_mode.checks_nan.load(); });
+}
+
 void bind_modes(nb::module_& module) {
+  bind_anomaly_mode(module);
   module.def("is_grad_enabled", is_grad_enabled);
   for (const char* name : {"_set_grad_enabled", "set_grad_enabled"}) {
     module.def(
@@ -104,7 +126,7 @@ void bind_modes(nb::module_& module) {
   }
   module.def("is_inference_mode_enabled", [] { return thread_layers.inference_mode; });
   nb::class_<InferenceMode>(module, "_InferenceMode")
-      .def(nb::init<bool>())
+      .def(nb::init<bool>(), "enabled"_a.noconvert())
       .def("__enter__", &InferenceMode::enter)
       .def("__exit__", &InferenceMode::exit);
 }
@@ -139,6 +161,7 @@ void bind_autograd(nb::module_& module) {
     const autograd::Edge edge = autograd::gradient_edge(tensor);
     return nb::make_tuple(wrap_node(edge.node.get()), edge.index);
   });
+  submodule.def("_unsafe_set_delete_function_max_recursion_depth", autograd::set_max_freeing_depth);
   submodule.def("_increment_version", [](const Tensor& tensor) { tensor.bump_version(); });
 }
 

@@ -51,6 +51,10 @@ class FunctionNode final : public autograd::Node, public HoldsObject {
     return wrap_all(tensors);
   }
 
+  std::span<autograd::SavedTensor> saved_as(std::string_view name) override {
+    return name == "tensors" ? saved_ : std::span<autograd::SavedTensor>();
+  }
+
   void release_saved() override {
     for (autograd::SavedTensor& saved : saved_) saved.release();
   }

@@ -4,6 +4,7 @@
 #include "core/threads.h"
 #include "ops/ops.h"
 #include "ops/walk.h"
+#include "transforms/levels.h"
 
 namespace rushlight::python {
 namespace {
@@ -145,12 +146,16 @@ Tensor tensor_from(nb::handle data, std::optional<DType> dtype, Device device, C
     if (!dtype) dtype = dtype_within(data, sizes.size()).value_or(default_dtype());
     tensor = allocate(sizes, {*dtype, DeviceType::CPU});
     Filler(tensor).store(data, 0);
-    copying = Copying::IfNeeded;
+    // A transform has to see a tensor made, to let the function change it in place later.
+    const bool transformed =
+        thread_layers.included & (bit(Layer::Transforms) | bit(Layer::Functionalization));
+    copying = transformed ? Copying::Always : Copying::IfNeeded;
   }
   return to(tensor, device, dtype, false, copying == Copying::Always);
 }
 
-nb::object to_list(const Tensor& tensor) {
+nb::object to_list(const Tensor& wrapped) {
+  const Tensor tensor = transforms::fully_unwrapped(wrapped);
   check<ErrorKind::Value>(tensor.dim() <= kMaxNesting, "a list cannot be nested {} deep",
                           tensor.dim());
   return list_from(tensor.bytes(), tensor.dtype(), tensor.sizes(), tensor.strides());

@@ -12,9 +12,12 @@ void bind_dlpack(nb::module_& module);
 void bind_io(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_generator(nb::module_& module);
+void bind_functionalization(nb::module_& module);
 void bind_methods(nb::module_& module);
+void bind_saved_tensors(nb::module_& module);
 void bind_settings(nb::module_& module);
 void bind_storage(nb::module_& module);
+void bind_transforms(nb::module_& module);
 
 namespace {
 
@@ -47,6 +50,9 @@ NB_MODULE(_C, module) {
   bind_linalg(module);
   bind_autograd(module);
   bind_custom_function(module);
+  bind_saved_tensors(module);
+  bind_transforms(module);
+  bind_functionalization(module);
 }
 
 }  // namespace rushlight::python

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "core/results.h"
+
 namespace rushlight {
 namespace {
 
@@ -26,13 +28,6 @@ constinit std::array<LayerHandler, kLayerCount> handlers = [] {
   return initial;
 }();
 
-void mark_as_view(TensorImpl& view, const Tensor& parent) {
-  TensorImpl& source = *parent.impl();
-  view.base = source.base ? source.base : Ref<TensorImpl>(&source);
-  view.view_version = parent.version();
-  view.view_origin = is_grad_enabled() ? source.view_origin : ViewOrigin::NoGrad;
-}
-
 // A view of a temporary is no view to its user, who may then change it in place freely.
 void forget_private_bases(Result& result) {
   for (const Tensor& tensor : result.tensors) {
@@ -48,14 +43,21 @@ void forget_private_bases(Result& result) {
   }
 }
 
+}  // namespace
+
+void mark_as_view(TensorImpl& view, const Tensor& parent) {
+  TensorImpl& source = *parent.impl();
+  view.base = source.base ? source.base : Ref<TensorImpl>(&source);
+  view.view_version = parent.version();
+  view.view_origin = is_grad_enabled() ? source.view_origin : ViewOrigin::NoGrad;
+}
+
 void add_written_results(const OpDef& op, Args args, Result& result) {
   result.tensors.clear();
   for_each_tensor(args, op.written_arguments,
                   [&](const Tensor& tensor) { result.tensors.push_back(tensor); });
   result.tensors.resize(std::ssize(op.schema.returns));
 }
-
-}  // namespace
 
 void install_layer(Layer layer, LayerHandler handler) {
   handlers[static_cast<int>(layer)] = handler;

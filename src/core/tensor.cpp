@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/host_copy.h"
+
 namespace rushlight {
 namespace {
 
@@ -79,7 +81,8 @@ void TensorImpl::set_data(const TensorImpl& source) {
     own_version = make_ref<VersionCounter>();
     own_version->version = storage->version.load();
   }
-  constexpr LayerSet kOfContents = bit(Layer::Sparse) | bit(Layer::Meta);
+  constexpr LayerSet kOfContents = bit(Layer::Transforms) | bit(Layer::Functionalization) |
+                                   bit(Layer::Sparse) | bit(Layer::Meta);
   layers = (layers & ~kOfContents) | (source.layers & kOfContents);
   dtype = source.dtype;
   layout = source.layout;
@@ -123,6 +126,9 @@ void Tensor::fail_without_dim(int64_t d) const {
 
 void Tensor::fail_without_data() const {
   check<ErrorKind::NotImplemented>(!is_meta(), "a meta tensor has no data to read");
+  check<ErrorKind::NotImplemented>(is_sparse(),
+                                   "a wrapper subclass, or a tensor inside vmap or functionalize, "
+                                   "has no data of its own to read");
   fail("a tensor of layout {} has no dense block of data", layout());
 }
 
@@ -180,6 +186,9 @@ Tensor tensor_on(Ref<Storage> storage, DType dtype, Ints sizes, Ints strides, in
 }
 
 Tensor shallow_copy(const Tensor& source) {
+  if ((source.impl()->layers & bit(Layer::PythonDispatch)) && !is_excluded(Layer::PythonDispatch)) {
+    return copy_through_host(source);
+  }
   Ref<TensorImpl> impl = sharing_with(*source.impl());
   impl->set_data(*source.impl());
   impl->is_number = source.impl()->is_number;

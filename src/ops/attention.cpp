@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "ops/define.h"
+#include "ops/tracking.h"
 
 namespace rushlight {
 namespace {
@@ -183,7 +184,7 @@ Tensor with_samples_and_heads(const Tensor& tensor, Ints lead) {
 Tensor attend_widened(const Tensor& query, Tensor key, Tensor value, const Tensor& mask,
                       double dropout_p, bool causal, double scale, bool grouped) {
   const bool tiles = dropout_p == 0 && query.numel() > 0 && key.numel() > 0 && value.numel() > 0 &&
-                     !(mask.defined() && mask.requires_grad() && is_grad_enabled());
+                     !(may_be_differentiated(mask) && is_inexact(mask.dtype()));
   if (tiles && query.dim() == 4 && key.sizes().drop_last() == value.sizes().drop_last() &&
       key.dim() == 4 && query.size(0) == key.size(0) && (grouped || query.size(1) == key.size(1))) {
     return std::get<0>(_tiled_attention(query, key, value, mask, causal, scale));

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "ops/pointwise.h"
+#include "ops/tracking.h"
 
 namespace rushlight {
 namespace {
@@ -49,9 +50,9 @@ Result compute_then_copy(const void* target, Args args) {
   const Tensor& self = args[self_of(op)].tensor();
   bool records = false;
   for_each_tensor(args, op.tensor_arguments,
-                  [&](const Tensor& t) { records |= t.requires_grad(); });
+                  [&](const Tensor& t) { records |= may_be_differentiated(t); });
   // Backward may read the values that are about to be overwritten.
-  const Tensor original = records && is_grad_enabled() ? clone(self) : self;
+  const Tensor original = records ? clone(self) : self;
   ArgList inputs(args);
   for (Arg& input : inputs) {
     if (input.type() == ArgType::Tensor && input.tensor().is_same(self)) input = original;

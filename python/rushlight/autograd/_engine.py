@@ -38,6 +38,20 @@ def backward(
     )
 
 
+def _batched(pull_back: Any, seeds: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Maps over the first dimension of the seeds. None passes through on both sides."""
+    from rushlight.func import vmap
+
+    found: list[Any] = []
+
+    def present(*seeds: Any) -> list[Tensor]:
+        found.extend(pull_back(seeds))
+        return [gradient for gradient in found if gradient is not None]
+
+    batches = iter(vmap(present, tuple(None if seed is None else 0 for seed in seeds))(*seeds))
+    return tuple(None if gradient is None else next(batches) for gradient in found)
+
+
 def grad(
     outputs: Tensors,
     inputs: Tensors,
@@ -53,7 +67,10 @@ def grad(
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
     if is_grads_batched:
-        raise NotImplementedError("grad(is_grads_batched=True): call grad for each row instead")
+        options = retain_graph, create_graph, only_inputs, allow_unused, False, materialize_grads
+        return _batched(
+            lambda seeds: grad(outputs, inputs, seeds, *options), _as_tuple(grad_outputs)
+        )
     targets = _as_tuple(inputs)
     retains = bool(create_graph if retain_graph is None else retain_graph)
     grads = _autograd._grad(

@@ -21,6 +21,8 @@ class FunctionCtx:
     to_save: tuple[Tensor | None, ...] = ()
     dirty_tensors: tuple[Tensor, ...] = ()
     non_differentiable: tuple[Tensor, ...] = ()
+    saved_for_forward: tuple[Tensor | None, ...] = ()
+    _in_jvp = False
     _materialize_grads = True
     _forward_cls: type[Function]
     _link: Any
@@ -36,7 +38,18 @@ class FunctionCtx:
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        return self._link.saved_tensors()
+        return self.saved_for_forward if self._in_jvp else self._link.saved_tensors()
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """What `saved_tensors` gives inside `jvp`."""
+        self.saved_for_forward = tensors
+
+    def _apply_jvp(self, *tangents: Tensor | None) -> Any:
+        self._in_jvp = True
+        try:
+            return self._forward_cls.jvp(self, *tangents)
+        finally:
+            self._in_jvp, self.saved_for_forward = False, ()
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Names the inputs that forward changed in place. It must return them."""
@@ -58,6 +71,20 @@ class FunctionCtx:
 BackwardCFunction = FunctionCtx
 
 
+def as_tuple(returned: Any) -> tuple[Any, ...]:
+    return returned if isinstance(returned, tuple) else (returned,)
+
+
+def finish_call(ctx: FunctionCtx, node: Any, args: tuple[Any, ...], returned: Any) -> Any:
+    """Gives what forward returned its history."""
+    # Taken off the context, where they would keep the outputs and so the graph alive.
+    marked = [
+        vars(ctx).pop(name, ()) for name in ("to_save", "dirty_tensors", "non_differentiable")
+    ]
+    results = _autograd._finish_function(node, args, as_tuple(returned), *marked)
+    return results if isinstance(returned, tuple) else results[0]
+
+
 def _with_defaults(forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
     import inspect
 
@@ -72,6 +99,7 @@ class Function:
     `forward` takes the context first, unless the subclass also defines `setup_context`.
     """
 
+    generate_vmap_rule = False
     _backward_cls: type[FunctionCtx]
 
     def __init_subclass__(cls) -> None:
@@ -94,28 +122,42 @@ class Function:
 
     vjp = backward
 
+    @staticmethod
+    def jvp(ctx: Any, *grad_inputs: Any) -> Any:
+        """The outputs' tangents from the inputs', for forward mode."""
+        raise NotImplementedError(f"{ctx._forward_cls.__name__} does not define jvp")
+
+    @staticmethod
+    def vmap(info: Any, in_dims: tuple[int | None, ...], *args: Any) -> Any:
+        """Returns `(outputs, out_dims)` for a whole batch. Without it, vmap loops."""
+        raise NotImplementedError("this Function does not define vmap")
+
+    @classmethod
+    def _sets_up_context(cls) -> bool:
+        return cls.setup_context is not Function.setup_context
+
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        ctx = cls._backward_cls()
-        sets_up = cls.setup_context is not Function.setup_context
-        if sets_up:
+        if cls._sets_up_context():
             args = _with_defaults(cls.forward, args, kwargs)
         elif kwargs:
-            args = _with_defaults(cls.forward, (ctx, *args), kwargs)[1:]
+            args = _with_defaults(cls.forward, (None, *args), kwargs)[1:]
+        return cls._apply(args)[1]
+
+    @classmethod
+    def _apply(cls, args: tuple[Any, ...]) -> tuple[FunctionCtx | None, Any]:
+        if (level := _C._transforms.innermost()) is not None:
+            from rushlight.autograd._transformed_function import apply_at
+
+            return apply_at(level, cls, args)
+        ctx = cls._backward_cls()
         node = _autograd._begin_function(ctx, args)
         with no_grad():
-            returned = cls.forward(*args) if sets_up else cls.forward(ctx, *args)
-            if sets_up:
-                cls.setup_context(ctx, args, returned)
-        is_tuple = isinstance(returned, tuple)
-        # Taken off the context, where they would keep the outputs and so the graph alive.
-        marked = [
-            vars(ctx).pop(name, ()) for name in ("to_save", "dirty_tensors", "non_differentiable")
-        ]
-        results = _autograd._finish_function(
-            node, args, returned if is_tuple else (returned,), *marked
-        )
-        return results if is_tuple else results[0]
+            if cls._sets_up_context():
+                cls.setup_context(ctx, args, returned := cls.forward(*args))
+            else:
+                returned = cls.forward(ctx, *args)
+        return ctx, finish_call(ctx, node, args, returned)
 
 
 class _Undifferentiable(Function):
@@ -139,7 +181,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
             returned = backward(ctx, *grads)
         if not _C.is_grad_enabled():
             return returned
-        results = returned if isinstance(returned, tuple) else (returned,)
+        results = as_tuple(returned)
         return _Undifferentiable.apply(len(results), *results, *grads, *ctx.saved_tensors)
 
     return unrecorded
