@@ -105,10 +105,11 @@ def test_whole_modules_and_state(writer, reader):
     nn = writer.nn
     model = nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2), nn.ReLU()).eval()
     model.extra = nn.functional.relu, writer.tanh
+    model.kind = nn.MultiheadAttention
     state = reader.load(saved(writer, model.state_dict()))
     assert list(state) == list(model.state_dict()) and state._metadata["1"]["version"] == 2
     loaded = reader.load(saved(writer, model), weights_only=False)
-    assert type(loaded[0]) is reader.nn.Linear
+    assert type(loaded[0]) is reader.nn.Linear and loaded.kind is reader.nn.MultiheadAttention
     assert loaded.extra == (reader.nn.functional.relu, reader.tanh)
     np.testing.assert_allclose(
         loaded(reader.ones(1, 3)).tolist(), model(writer.ones(1, 3)).tolist(), 1e-5

@@ -10,6 +10,7 @@ import rushlight
 # Where PyTorch keeps the things that we keep elsewhere.
 _THEIR_HOMES = {
     ("rushlight._C", "UntypedStorage"): "torch.storage",
+    ("rushlight.nn.modules._attention", "MultiheadAttention"): "torch.nn.modules.activation",
     ("rushlight._utils", "_rebuild_from_type_v2"): "torch._tensor",
 }
 _OUR_HOMES = {(theirs, name): ours for (ours, name), theirs in _THEIR_HOMES.items()}
