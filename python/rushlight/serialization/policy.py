@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 
 import rushlight
 from rushlight import _utils, storage
+from rushlight._missing import is_missing
 from rushlight.serialization import names, settings
 
 _PLAIN_REBUILDERS = (
@@ -105,9 +106,8 @@ class WeightsOnly:
         full_name = names.name_in_file(module, name)
         if full_name in self._globals:
             return self._globals[full_name]
-        if module in ("torch", "torch._utils") and not hasattr(
-            _utils if "_" in module else rushlight, name
-        ):
+        home = {"torch": rushlight, "torch._utils": _utils}.get(module)
+        if home and (not hasattr(home, name) or is_missing(getattr(home, name))):
             raise UnpicklingError(
                 f"load: the file needs {full_name}, which Rushlight does not have"
             )
