@@ -94,7 +94,7 @@ def homes(op: Operator, name: str) -> list[tuple[str, str]]:
     prefix, _, rest = name.partition("_")
     found = [("_nn", name)] if op.has("in_nn") or op.has("also_in_nn") else []
     if prefix in PREFIXES and rest:
-        return [*found, (f"_{prefix}", rest)]
+        return found if name.endswith("_") else [*found, (f"_{prefix}", rest)]
     if not op.has("in_nn") and not op.has("method_only"):
         found.append(("_functions", name))
     has_self = any(a.name == "self" and not a.is_list for a in op.arguments)

@@ -95,9 +95,12 @@ class _Methods:
 
         if not self.is_leaf:
             raise RuntimeError("only leaf tensors can be deep-copied: use detach().clone() instead")
-        copy = Tensor._make_subclass(
-            type(self), _copied_with_storage(self, memo), self.requires_grad
-        )
+        if _C._is_wrapper_subclass(self):
+            copy = self.detach().clone().requires_grad_(self.requires_grad)
+        else:
+            with _C._DisableTorchDispatch():
+                elements = _copied_with_storage(self, memo)
+            copy = Tensor._make_subclass(type(self), elements, self.requires_grad)
         memo[id(self)] = copy
         if any(self.names):
             copy.names = self.names
@@ -224,6 +227,14 @@ def _iterate(tensor: Tensor) -> Iterator[Tensor]:
     return iter(tensor.unbind(0))
 
 
+def _init_subclass(cls: type[Tensor], **options: Any) -> None:
+    """A class that takes over the dispatch decides its results' classes there."""
+    super(Tensor, cls).__init_subclass__(**options)
+    keeps_subclass = getattr(cls.__torch_function__, "__func__", None) is keep_subclass
+    if keeps_subclass and cls.__torch_dispatch__ is not _C._disabled_torch_dispatch_impl:
+        cls.__torch_function__ = _C._disabled_torch_function_impl
+
+
 def add_methods(methods: dict[str, Any]) -> None:
     for name, method in methods.items():
         setattr(Tensor, name, method)
@@ -235,6 +246,12 @@ add_methods(
 add_methods(
     {
         "__iter__": _iterate,
+        "__init_subclass__": classmethod(_init_subclass),
+        "__div__": Tensor.__truediv__,
+        "__rdiv__": Tensor.__rtruediv__,
+        "__idiv__": Tensor.__itruediv__,
+        "__long__": Tensor.__int__,
+        "__nonzero__": Tensor.__bool__,
         "__torch_function__": classmethod(keep_subclass),
         # Makes NumPy's operators defer to a tensor on their right.
         "__array_priority__": 1000,

@@ -45,6 +45,18 @@ Result record_in_place(const OpDef& op, Args args, Call call) {
   return result;
 }
 
+// A __torch_dispatch__ may keep the new tensor that it returns, to follow it through the program.
+bool is_shared(const Tensor& output, const OpDef& op, Args args) {
+  const TensorImpl& impl = *output.impl();
+  if (impl.use_count() == 1) return false;
+  bool is_new = ((thread_layers.included | impl.layers) & bit(Layer::PythonDispatch)) &&
+                impl.use_count() == 2 && impl.host_object && !impl.owns_host_object &&
+                !output.requires_grad();
+  for_each_tensor(args, op.tensor_arguments,
+                  [&](const Tensor& t) { is_new &= !t.is_same(output); });
+  return !is_new;
+}
+
 Result record_functional(const OpDef& op, Args args, Call call) {
   const auto node = make_ref<OpNode>(op, args, kNoTensor);
   Result result = run_unrecorded(call);
@@ -57,7 +69,7 @@ Result record_functional(const OpDef& op, Args args, Call call) {
     if (op.is_view) {
       const ViewOrigin inherited = args[0].tensor().impl()->view_origin;
       output.impl()->view_origin = is_list ? ViewOrigin::MultiOutput : inherited;
-    } else if (output.impl()->use_count() > 1 || output.impl()->base) {
+    } else if (is_shared(output, op, args) || output.impl()->base) {
       // A kernel that had nothing to do gave back its input, whose history must stay its own.
       const NoGrad unrecorded;
       output = clone(output);
@@ -71,6 +83,9 @@ Result record_functional(const OpDef& op, Args args, Call call) {
 Result autograd_layer(const OpDef& op, Args args, LayerSet below) {
   const auto pass_on = [&] { return redispatch(op, args, below); };
   if ((below & bit(Layer::Sparse)) && sparse::brings_own_gradient(op, args)) return pass_on();
+  // A dispatch mode sees a composite whole. Its own call of it is recorded, part by part.
+  const bool mode_is_next = below & -below & thread_layers.included & bit(Layer::PythonDispatch);
+  if (mode_is_next && differentiates_by_decomposition(op)) return pass_on();
   return record(op, args, pass_on);
 }
 

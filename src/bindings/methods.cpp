@@ -4,6 +4,7 @@
 #include "bindings/from_data.h"
 #include "bindings/hooks.h"
 #include "bindings/operators.h"
+#include "bindings/python_dispatch.h"
 #include "core/promotion.h"
 #include "ops/ops.h"
 
@@ -47,6 +48,7 @@ void bind_queries() {
   method("data_ptr",
          [](Self self) { return self.has_data() ? reinterpret_cast<uintptr_t>(self.bytes()) : 0; });
   method("untyped_storage", [](Self self) {
+    check(!is_wrapper(self), "a wrapper subclass has no storage of its own");
     check<ErrorKind::NotImplemented>(!self.impl()->payload, "a {} tensor has no storage",
                                      self.layout());
     return StorageObject{self.storage()};
@@ -90,12 +92,21 @@ void bind_history() {
   });
 }
 
+// A new handle on the same elements, which no __torch_dispatch__ gets to replace.
+Tensor unclassed(Self tensor, bool keeps_history) {
+  check(!is_wrapper(tensor), "a wrapper subclass has no data to give to another class");
+  const ExcludeLayer direct(Layer::PythonDispatch);
+  return keeps_history ? alias(tensor) : detach(tensor);
+}
+
 void bind_subclassing() {
-  method("as_subclass", [](Self self, nb::handle type) { return wrap_as(type, alias(self)); });
+  method("as_subclass",
+         [](Self self, nb::handle type) { return wrap_as(type, unclassed(self, true)); });
   nb::setattr(tensor_class, "_make_subclass",
               nb::cpp_function(
                   [](nb::handle type, Self data, bool required) {
-                    return wrap_as(type, autograd::set_requires_grad(detach(data), required));
+                    return wrap_as(type,
+                                   autograd::set_requires_grad(unclassed(data, false), required));
                   },
                   "cls"_a, "data"_a, "require_grad"_a = false));
 }

@@ -14,6 +14,11 @@
 #include "ops/table.h"
 
 namespace rushlight::python {
+
+void bind_operator_handles(nb::module_& module);
+void bind_overridable(nb::module_& module);
+void bind_python_dispatch(nb::module_& module);
+
 namespace {
 
 // All the overloads of one name, or one hand-written method. These objects are never freed.
@@ -191,7 +196,8 @@ class Namespaces {
     if (op.exposure & InNn) nn_.attr(name.c_str()) = function;
     for (const auto& [prefix, home] : prefixed_) {
       if (!name.starts_with(prefix)) continue;
-      if (op.exposure != 0) home.attr(name.c_str() + prefix.size()) = function;
+      if (op.exposure != 0 && op.form != Form::InPlace)
+        home.attr(name.c_str() + prefix.size()) = function;
       return;
     }
     if (op.exposure & AsFunction) public_.attr(name.c_str()) = function;
@@ -258,6 +264,9 @@ void bind_operators(nb::module_& module) {
     }
     return nb::none();
   });
+  bind_operator_handles(module);
+  bind_overridable(module);
+  bind_python_dispatch(module);
 }
 
 }  // namespace rushlight::python

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bindings/casters.h"
+#include "bindings/mode_stack.h"
 
 namespace rushlight::python {
 
@@ -16,8 +17,7 @@ enum class Disabled : uint8_t { Nothing, Subclasses, Everything };
 
 struct ThreadState {
   Disabled disabled = Disabled::Nothing;
-  // Plain references, since a thread's end is too late to release them.
-  std::vector<PyObject*> modes;
+  ModeStack modes{"__torch_function__", [](int64_t change) { function_mode_count += change; }};
 };
 thread_local ThreadState state;
 
@@ -51,29 +51,6 @@ void collect(nb::handle argument, std::vector<nb::object>& found) {
   }
 }
 
-void push_mode(nb::object mode) {
-  state.modes.push_back(mode.release().ptr());
-  ++function_mode_count;
-}
-
-nb::object pop_mode() {
-  check(!state.modes.empty(), "there is no torch function mode to leave");
-  nb::object mode = nb::steal(state.modes.back());
-  state.modes.pop_back();
-  --function_mode_count;
-  return mode;
-}
-
-// A mode does not see the calls that it makes itself.
-struct ModeSetAside {
-  ModeSetAside() = default;
-  ModeSetAside(const ModeSetAside&) = delete;
-  ModeSetAside& operator=(const ModeSetAside&) = delete;
-  ~ModeSetAside() { push_mode(std::move(mode)); }
-
-  nb::object mode = pop_mode();
-};
-
 nb::object offer(nb::handle function, Span<PyObject*> relevant, nb::handle args,
                  nb::handle kwargs) {
   std::vector<nb::object> overriders;
@@ -88,8 +65,8 @@ nb::object offer(nb::handle function, Span<PyObject*> relevant, nb::handle args,
 
   nb::object result = nb::not_implemented();
   if (has_function_mode()) {
-    const ModeSetAside aside;
-    result = aside.mode.attr(hook_name)(function, types, args, kwargs);
+    const ModeSetAside aside(state.modes);
+    result = aside.mode().attr(hook_name)(function, types, args, kwargs);
   }
   for (const nb::object& overrider : overriders) {
     if (!result.is(Py_NotImplemented)) break;
@@ -145,7 +122,9 @@ bool has_override(nb::handle argument) {
          std::ranges::any_of(items_of(argument), [](PyObject* item) { return overrides(item); });
 }
 
-bool has_function_mode() { return !state.modes.empty() && state.disabled != Disabled::Everything; }
+bool has_function_mode() {
+  return state.modes.is_active() && state.disabled != Disabled::Everything;
+}
 
 nb::object offer_call(nb::handle function, const Call& call) {
   nb::list args;
@@ -184,10 +163,7 @@ void bind_overrides(nb::module_& module) {
   Disabling<Disabled::Everything>::bind(module, "DisableTorchFunction");
   module.def("_is_torch_function_enabled", [] { return state.disabled == Disabled::Nothing; });
   module.def("_is_torch_function_mode_enabled", has_function_mode);
-  module.def("_push_on_torch_function_stack", push_mode);
-  module.def("_pop_torch_function_stack", pop_mode);
-  module.def("_len_torch_function_stack", [] { return state.modes.size(); });
-  module.def("_get_function_stack_at", [](size_t i) { return nb::borrow(state.modes.at(i)); });
+  bind_mode_stack(module, "function", []() -> ModeStack& { return state.modes; });
 }
 
 }  // namespace rushlight::python

@@ -39,6 +39,8 @@ void set_data(const Tensor& self, nb::handle value) {
   check(!self.requires_grad() || is_inexact(data.dtype()),
         "the data of a tensor that requires grad must be floating or complex, not {}",
         data.dtype());
+  check(!((self.layers() ^ data.layers()) & bit(Layer::PythonDispatch)),
+        "cannot assign data of an incompatible tensor type: only one has a __torch_dispatch__");
   if (self.storage() != data.storage()) self.impl()->base = {};
   self.impl()->set_data(*data.impl());
 }

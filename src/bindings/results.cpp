@@ -24,6 +24,15 @@ nb::handle return_type(const Schema& schema) {
     type = owned(reinterpret_cast<PyObject*>(PyStructSequence_NewType(&description))).release();
     // So that it can be unpickled whether or not Rushlight stands in for torch.
     type.attr("__module__") = "rushlight.return_types";
+    const auto represent = [&name = name, &schema](nb::handle self) {
+      std::string text = name + "(";
+      for (size_t i = 0; i < schema.returns.size(); ++i) {
+        text += format_text("{}\n{}={}", i > 0 ? "," : "", schema.returns[i].name,
+                            text_of(nb::repr(self[i])));
+      }
+      return nb::str((text + ")").c_str());
+    };
+    type.attr("__repr__") = nb::cpp_function(represent, nb::is_method());
   }
   return type;
 }

@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <utility>
 
+#include "bindings/constants.h"
 #include "bindings/hooks.h"
+#include "bindings/python_dispatch.h"
 
 namespace rushlight::python {
 
@@ -17,6 +19,9 @@ namespace {
 // Objects of the plain class, ready for reuse. The GIL guards them.
 std::array<TensorObject*, 256> spare_objects;
 size_t spare_count = 0;
+
+// The subclasses that new tensors of each device type take. Those that were set are never freed.
+std::array<PyObject*, static_cast<size_t>(DeviceType::Lazy) + 1> device_classes{};
 
 TensorObject* as_tensor_object(void* object) { return static_cast<TensorObject*>(object); }
 
@@ -40,20 +45,48 @@ bool is_shared(const TensorObject& object) {
   return object.tensor.impl()->use_count() > 1 || object.tensor.impl()->owns_host_object;
 }
 
+int clear(PyObject* self);
+
+// The __slots__ of the subclasses that `take_over_lifetime` has seen.
+template <class Visit>
+int for_each_slot(PyObject* self, const Visit& visit) {
+  for (PyTypeObject* type = Py_TYPE(self); type != tensor_class; type = type->tp_base) {
+    if (type->tp_clear != clear) continue;
+    for (const PyMemberDef* member = type->tp_members; member && member->name; ++member) {
+      if (member->type != T_OBJECT_EX) continue;
+      auto* slot = reinterpret_cast<PyObject**>(reinterpret_cast<char*>(self) + member->offset);
+      if (const int status = visit(*slot)) return status;
+    }
+  }
+  return 0;
+}
+
+void clear_attributes(PyObject* self) {
+  Py_CLEAR(as_tensor_object(self)->attributes);
+  for_each_slot(self, [](PyObject*& slot) {
+    Py_CLEAR(slot);
+    return 0;
+  });
+}
+
 void deallocate(PyObject* self) {
   TensorObject& object = *as_tensor_object(self);
   TensorImpl& impl = *object.tensor.impl();
   PyTypeObject* type = Py_TYPE(self);
-  if ((type != tensor_class || object.attributes || object.weak_references) && is_shared(object)) {
-    Py_SET_REFCNT(self, 1);
-    impl.owns_host_object = true;
-    impl.release();
-    return;
+  if (type != tensor_class || object.attributes || object.weak_references) {
+    const bool finalizes = type->tp_finalize && !is_shared(object);
+    if (finalizes && PyObject_CallFinalizerFromDealloc(self) < 0) return;
+    if (is_shared(object)) {
+      Py_SET_REFCNT(self, 1);
+      impl.owns_host_object = true;
+      impl.release();
+      return;
+    }
   }
   PyObject_GC_UnTrack(self);
   impl.host_object = nullptr;
   if (object.weak_references) PyObject_ClearWeakRefs(self);
-  Py_CLEAR(object.attributes);
+  clear_attributes(self);
   object.tensor.~Tensor();
   if (type == tensor_class && spare_count < spare_objects.size()) {
     spare_objects[spare_count++] = &object;
@@ -69,13 +102,24 @@ int traverse(PyObject* self, visitproc visit, void* arg) {
   if (!object.tensor.defined() || is_shared(object)) return 0;
   Py_VISIT(Py_TYPE(self));
   Py_VISIT(object.attributes);
-  return visit_history(object.tensor, visit, arg);
+  const int status =
+      for_each_slot(self, [&](PyObject* slot) { return slot ? visit(slot, arg) : 0; });
+  return status != 0 ? status : visit_history(object.tensor, visit, arg);
 }
 
 int clear(PyObject* self) {
-  TensorObject& object = *as_tensor_object(self);
-  if (!is_shared(object)) Py_CLEAR(object.attributes);
+  if (!is_shared(*as_tensor_object(self))) clear_attributes(self);
   return 0;
+}
+
+// Python's own functions for a subclass would run __del__ and empty the __slots__ of an object
+// that its tensor still needs.
+void take_over_lifetime(PyTypeObject* type) {
+  for (; type->tp_clear != clear; type = type->tp_base) {
+    type->tp_dealloc = deallocate;
+    type->tp_traverse = traverse;
+    type->tp_clear = clear;
+  }
 }
 
 int set_attribute(PyObject* self, PyObject* name, PyObject* value) {
@@ -96,6 +140,23 @@ PyObject* construct(PyTypeObject* type, PyObject* args, PyObject* keywords) {
   });
 }
 
+PyTypeObject* checked_subclass(nb::handle subclass) {
+  auto* type = reinterpret_cast<PyTypeObject*>(subclass.ptr());
+  check<ErrorKind::Type>(PyType_Check(subclass.ptr()) && PyType_IsSubtype(type, tensor_class),
+                         "expected a subclass of Tensor");
+  return type;
+}
+
+void register_device_class(nb::handle device, nb::handle subclass) {
+  const std::optional<Device> parsed = constant_from<Device>(device);
+  if (!parsed) fail<ErrorKind::Type>("expected a device, but got a {}", type_name_of(device));
+  const bool is_plain = subclass.is_none() || checked_subclass(subclass) == tensor_class;
+  check<ErrorKind::Type>(!overrides_dispatch(subclass),
+                         "the class of a device's tensors cannot define __torch_dispatch__");
+  device_classes.at(static_cast<size_t>(parsed->type)) =
+      is_plain ? nullptr : subclass.inc_ref().ptr();
+}
+
 }  // namespace
 
 nb::object wrap(Tensor tensor) {
@@ -104,6 +165,9 @@ nb::object wrap(Tensor tensor) {
   if (impl.owns_host_object) return take_back(impl);
   if (impl.host_object) return nb::borrow(static_cast<PyObject*>(impl.host_object));
   impl.is_number = false;
+  if (PyObject* subclass = device_classes[static_cast<size_t>(impl.device.type)]) [[unlikely]] {
+    return wrap_as(subclass, std::move(tensor));
+  }
   TensorObject* object = spare_count > 0 ? spare_objects[--spare_count] : nullptr;
   if (object) {
     PyObject_Init(&object->base, tensor_class);
@@ -123,9 +187,10 @@ nb::object wrap_all(Tensors tensors) {
 }
 
 nb::object wrap_as(nb::handle subclass, Tensor tensor) {
-  auto* type = reinterpret_cast<PyTypeObject*>(subclass.ptr());
-  check<ErrorKind::Type>(PyType_Check(subclass.ptr()) && PyType_IsSubtype(type, tensor_class),
-                         "expected a subclass of Tensor");
+  PyTypeObject* type = checked_subclass(subclass);
+  check(!tensor.impl()->host_object, "this tensor has a Python object already");
+  take_over_lifetime(type);
+  if (overrides_dispatch(subclass)) tensor.impl()->layers |= bit(Layer::PythonDispatch);
   return adopt(as_tensor_object(owned(type->tp_alloc(type, 0)).release().ptr()), std::move(tensor));
 }
 
@@ -154,6 +219,8 @@ void create_tensor_class(nb::module_& module, Slots slots) {
   tensor_class = reinterpret_cast<PyTypeObject*>(type.ptr());
   module.attr("Tensor") = type;
   module.attr("TensorBase") = type;
+  module.def("_register_py_class_for_device", register_device_class, nb::arg("device"),
+             nb::arg("cls").none());
 
   TensorImpl::release_host_object = [](TensorImpl& impl) {
     if (!Py_IsInitialized()) return;

@@ -15,7 +15,9 @@ from rushlight.functional.foreach import *
 from rushlight.functional.products import *
 from rushlight.functional.reductions import *
 from rushlight.functional.shapes import *
+from rushlight.overrides import make_overridable
 
+make_overridable(__name__)
 _AREAS = [module for name, module in sys.modules.items() if name.startswith(f"{__name__}.")]
 __all__ = [name for area in _AREAS for name in area.__all__]
 add_methods({name: vars(area)[name] for area in _AREAS for name in vars(area).get("METHODS", ())})

@@ -8,6 +8,8 @@ from dataclasses import dataclass, fields
 from types import UnionType
 from typing import Any, NamedTuple
 
+from rushlight._C import Size
+
 PyTree = Any
 Context = Any
 KeyPath = tuple[Any, ...]
@@ -115,15 +117,18 @@ def _values_and_keys(node: Any) -> tuple[list[Any], Context]:
     return list(node.values()), list(node)
 
 
-def _register_built_ins() -> None:
-    def register_sequence(cls: type) -> None:
-        _register_keyed(cls, lambda node: (list(node), None), lambda v, _: cls(v), _positions)
+def _register_sequence(cls: type, rebuild: type) -> None:
+    _register_keyed(cls, lambda node: (list(node), None), lambda v, _: rebuild(v), _positions)
 
+
+def _register_built_ins() -> None:
     def register_mapping(cls: type) -> None:
         _register_keyed(cls, _values_and_keys, lambda v, k: cls(zip(k, v, strict=True)), _keys)
 
-    register_sequence(tuple)
-    register_sequence(list)
+    _register_sequence(tuple, tuple)
+    _register_sequence(list, list)
+    # Its leaves may have been mapped to anything.
+    _register_sequence(Size, tuple)
     register_mapping(dict)
     register_mapping(OrderedDict)
     _register_keyed(
@@ -155,7 +160,7 @@ def _get_node_type(tree: PyTree) -> Any:
         return cls
     # The classes of operators' named results are made on first use, so they register here.
     if cls.__module__.endswith(".return_types"):
-        _register_keyed(cls, lambda node: (list(node), None), lambda v, _: cls(v), _positions)
+        _register_sequence(cls, cls)
         return cls
     return namedtuple if is_namedtuple_class(cls) else cls
 

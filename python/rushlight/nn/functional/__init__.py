@@ -1,7 +1,10 @@
 """Layers as functions: the operators marked `in_nn`, then the Python wrappers that refine them."""
 
 # ruff: noqa: F403, I001
-from rushlight._C._nn import *
+from typing import TYPE_CHECKING
+
+if not TYPE_CHECKING:
+    from rushlight._C._nn import *
 from rushlight.nn.functional.activation import *
 from rushlight.nn.functional.multi_head import *
 from rushlight.nn.functional.softmax import *
@@ -14,3 +17,10 @@ from rushlight.nn.functional.normalization import *
 from rushlight.nn.functional.patches import *
 from rushlight.nn.functional.pooling import *
 from rushlight.nn.functional.resizing import *
+from rushlight.overrides import make_overridable as _make_overridable
+
+if TYPE_CHECKING:
+    # At run time the last definition of a name wins, but for a type checker the first does.
+    from rushlight._C._nn import *  # type: ignore[assignment]
+
+_make_overridable(__name__)
