@@ -34,7 +34,8 @@ void forget_private_bases(Result& result) {
     TensorImpl* impl = tensor.impl();
     if (!impl || !impl->base) continue;
     // After a change in place, the view's history has yet to be taken from its base.
-    const bool awaits_history = tensor.requires_grad() && impl->view_version != tensor.version();
+    const bool awaits_history = (tensor.requires_grad() || impl->base->grad_state) &&
+                                impl->view_version != tensor.version();
     if (impl->base->use_count() == 1 && !impl->base->host_object && impl->use_count() == 1 &&
         !awaits_history) {
       impl->base = {};

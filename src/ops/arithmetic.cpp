@@ -52,6 +52,12 @@ Tensor times_alpha(const Tensor& grad, const Scalar& alpha) {
   return alpha.equals(1) ? grad : grad * alpha.conjugate();
 }
 
+// Unlike other pointwise results, this one is contiguous in PyTorch, and programs view it.
+Tensor masked_fill_contiguously(const Tensor& self, const Tensor& mask, const Scalar& value) {
+  const Tensor out = allocate(broadcast_sizes(self.sizes(), mask.sizes()), self.options());
+  return run_pointwise(masked_fill_op.def(), {self, mask, value}, out, Form::Out);
+}
+
 Tensor unchanged(const Tensor& grad) { return grad; }
 Tensor outside_mask(const Tensor& grad, const Tensor& mask) { return where(mask, 0, grad); }
 Tensor inside_mask(const Tensor& grad, const Tensor& mask) { return where(mask, grad, 0); }
@@ -212,6 +218,7 @@ const Op masked_fill_op =
         .simd<kernels::masked_fill>()
         .loops<double, int64_t, Complex128>(
             [](auto x, auto mask, auto value) { return mask != decltype(x){} ? value : x; })
+        .kernel(masked_fill_contiguously)
         .gradient("self", "grad, mask", outside_mask)
         .with_in_place();
 
@@ -221,7 +228,7 @@ const Op masked_fill_tensor_op =
                 check(value.dim() == 0, "expected a value with 0 dimensions, but got shape {}",
                       value.sizes());
                 if (value.has_data()) item(value).check_fits(self.dtype());
-                return where(mask, cast(value, self.dtype()), self);
+                return contiguous(where(mask, cast(value, self.dtype()), self));
               })
         .with_in_place();
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/tracking.h"
 #include "ops/walk.h"
 
 namespace rushlight {
@@ -269,7 +270,7 @@ Tensor Reduction::spread(const Tensor& result) const { return expand(restore(res
 Tensor Reduction::share(const Tensor& grad, const Tensor& self, const Tensor& result) const {
   const Tensor value = restore(result);
   Tensor chosen = self == value;
-  if (!value.has_data() || !item(sum(value != value)).equals(0)) {
+  if (is_anywhere(value != value).value_or(true)) {
     chosen = where(value != value, self != self, chosen);
   }
   return where(chosen, restore(grad) / sum_to(chosen, value.sizes()), 0);

@@ -3,6 +3,7 @@
 
 #include "ops/lines.h"
 #include "ops/reduction.h"
+#include "ops/tracking.h"
 #include "ops/walk.h"
 
 namespace rushlight {
@@ -240,7 +241,7 @@ Tensor product_gradient(const Tensor& grad, const Tensor& self, const Tensor& re
                         bool keepdim) {
   const Reduction reduction(self.sizes(), dims, keepdim);
   if (reduction.count() <= 1) return reduction.spread(grad);
-  if (!result.has_data() || item(all(result)).to<bool>()) {
+  if (!is_anywhere(result == 0).value_or(true)) {
     return reduction.restore(grad) * conj(reduction.restore(result) / self);
   }
   const Tensor rows = reduction.gather_last(self);

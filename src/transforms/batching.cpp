@@ -68,9 +68,13 @@ Attempt elementwise(const BatchedCall& call) {
     while (value.dim() <= rank) value = unsqueeze(value, 1);
     return value;
   });
-  if (const int format = call.op.schema.index_of("memory_format");
-      format >= 0 && !args[format].is_none()) {
-    if (args[format].as<MemoryFormat>() != MemoryFormat::Contiguous) args[format] = {};
+  if (const int format = call.op.schema.index_of("memory_format"); format >= 0) {
+    // Each sample of a copy must be a block of its own, and channels_last does not suit the rank.
+    const bool asked =
+        !args[format].is_none() && args[format].as<MemoryFormat>() == MemoryFormat::Contiguous;
+    const Tensor& sample = first_sample(call);
+    const bool interleaved = first_value(call).stride(0) < extent(sample.sizes(), sample.strides());
+    args[format] = asked || interleaved ? MemoryFormat::Contiguous : MemoryFormat::Preserve;
   }
   return dispatch(call.op, args);
 }
@@ -243,7 +247,7 @@ const std::unordered_map<std::string, BatchingRule>& rules() {
     add(on_last_dims<0>, "view.dtype");
     add(on_last_dims<1>, "view_as_complex");
     add(on_last_dims<2>,
-        "linalg_cholesky_ex, linalg_det, linalg_eigh, linalg_inv_ex, linalg_qr, linalg_slogdet, "
+        "linalg_cholesky_ex, linalg_det, linalg_eigh, linalg_inv_ex,  linalg_slogdet, "
         "linalg_svd, tril, triu");
     add(into_own_batch<1>,
         "_adaptive_avg_pool, _avg_pool, _convolve_to_size, _max_pool, convolution");

@@ -241,8 +241,16 @@ Result Functionalizer::run_mutation(const OpDef& op, Args args) {
 Result Functionalizer::run(const OpDef& op, Args args) {
   const auto is_own = [&](const Tensor& tensor) { return own(tensor) != nullptr; };
   if (op.is_view) return is_own(args[0].tensor()) ? run_view(op, args) : pass_on(op, args);
-  if (hides_views(op) || (op.decomposition && op.written_arguments != 0 && !op.functional &&
-                          op.schema.name != "resize_")) {
+  if (hides_views(op)) {
+    // Any further tensors only say which view to take, and may be read for that.
+    return run_decomposition(op, MappedArgs(op, args, [&](const Tensor& tensor, int i) {
+                               return op.schema.arguments[i].alias_set || is_inexact(tensor.dtype())
+                                          ? tensor
+                                          : unwrap(tensor);
+                             }));
+  }
+  if (hides_mutation(op, args) || (op.decomposition && op.written_arguments != 0 &&
+                                   !op.functional && op.schema.name != "resize_")) {
     return run_decomposition(op, args);
   }
   if (op.written_arguments != 0) {

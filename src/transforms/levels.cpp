@@ -1,5 +1,7 @@
 #include "transforms/levels.h"
 
+#include "ops/ops.h"
+
 namespace rushlight::transforms {
 namespace {
 
@@ -91,10 +93,10 @@ bool any_tensor(Args args, uint32_t bits, FunctionRef<bool(const Tensor&)> holds
   return found;
 }
 
-Arg& argument(const OpDef& op, ArgList& args, std::string_view name) {
-  const int index = op.schema.index_of(name);
-  check(index >= 0, "{} has no argument '{}'", op.schema.name, name);
-  return args[index];
+bool hides_mutation(const OpDef& op, Args args) {
+  return &op == &native_batch_norm_op.def() &&
+         !args[op.schema.index_of("running_mean")].is_none() &&
+         args[op.schema.index_of("training")].as<bool>();
 }
 
 }  // namespace rushlight::transforms

@@ -92,7 +92,8 @@ inline bool hides_views(const OpDef& op) {
   return op.decomposition && op.may_alias && op.written_arguments == 0;
 }
 
-// Reads or replaces the argument of that name.
-Arg& argument(const OpDef& op, ArgList& args, std::string_view name);
+// Batch norm updates its running statistics though its schema, like ATen's, does not say so. Its
+// decomposition shows the change.
+bool hides_mutation(const OpDef& op, Args args);
 
 }  // namespace rushlight::transforms

@@ -150,8 +150,12 @@ Result VmapLevel::run_batched(const OpDef& op, Args args, bool draws) {
 Result VmapLevel::run(const OpDef& op, Args args) {
   const bool batched =
       any_tensor(args, op.tensor_arguments, [&](const Tensor& t) { return is_batched(t); });
+  const bool moves = op.schema.name == "resize_" || op.schema.name == "set_";
+  check<ErrorKind::NotImplemented>(!moves || !batched,
+                                   "vmap cannot give a batched tensor other memory");
+  if (batched && hides_mutation(op, args)) return run_decomposition(op, args);
   const bool decomposes =
-      op.decomposition && !has_batching_rule(op) &&
+      op.decomposition && !moves && !has_batching_rule(op) &&
       (batched || !(op.kernel || any_tensor(args, op.tensor_arguments,
                                             [](const Tensor& t) { return t.is_sparse(); })));
   // Where a composite has a gradient of its own, an outer level must see it whole.

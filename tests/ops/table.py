@@ -42,6 +42,7 @@ CHECKS = {
     "inplace": "the in-place form",
     "out": "the out= form",
     "meta": "the meta device (shapes that depend on data are left out by themselves)",
+    "vmap": "vmap against a loop (for calls whose shapes or memory depend on a sample)",
     "threads": "identical bits at any number of threads",
 }
 

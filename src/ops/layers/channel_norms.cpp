@@ -49,12 +49,23 @@ Tensor in_format_of(const Tensor& result, const Tensor& input) {
 }
 
 // The version stays, because the graphs of earlier training steps hold `running` without using it.
+// A transform, though, has to see the change.
+void store_statistic(const Tensor& running, const Tensor& value) {
+  if (running.impl()->payload || value.impl()->payload) {
+    const uint32_t version = running.version();
+    copy_(running, detach(value));
+    running.impl()->version() = version;
+  } else {
+    copy_elements(running, value);
+  }
+}
+
 void blend_into(const Tensor& running, const Tensor& latest, double momentum, double factor = 1) {
   if (!running.defined() || !running.has_data()) return;
   const NoGrad no_grad;
   const Tensor blend =
       add(widened(running) * (1 - momentum), view(latest, running.sizes()), momentum * factor);
-  copy_elements(running, blend);
+  store_statistic(running, blend);
 }
 
 double unbiasing(int64_t count) {
@@ -228,8 +239,8 @@ Tensor batch_normalized(const Tensor& input, const Tensor& weight, const Tensor&
     const Tensor wide_mean = widened(running_mean), wide_var = widened(running_var);
     const Tensor out = batch_normalized(widened(input), widened(weight), widened(bias), wide_mean,
                                         wide_var, training, momentum, eps, false);
-    if (training && !wide_mean.is_same(running_mean)) copy_elements(running_mean, wide_mean);
-    if (training && !wide_var.is_same(running_var)) copy_elements(running_var, wide_var);
+    if (training && !wide_mean.is_same(running_mean)) store_statistic(running_mean, wide_mean);
+    if (training && !wide_var.is_same(running_var)) store_statistic(running_var, wide_var);
     return cast(out, input.dtype());
   }
   return std::get<0>(

@@ -132,7 +132,7 @@ Quadruple least_squares(const Tensor& a, const Tensor& b, std::optional<double> 
   // As in PyTorch, only tall systems known to have full rank report their residuals.
   const bool has_residuals =
       a.size(-2) > a.size(-1) &&
-      (driver == Driver::Qr || (has_values && !is_anywhere(rank != a.size(-1))));
+      (driver == Driver::Qr || (has_values && !is_anywhere(rank != a.size(-1)).value_or(false)));
   const auto nothing = [](const Tensor& like) { return empty(0, like.options()); };
   return {vectors ? squeeze(x, -1) : x,
           has_residuals ? sum(square(abs(matmul(a, x) - columns)), -2)

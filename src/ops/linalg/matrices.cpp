@@ -165,8 +165,6 @@ void check_converged(const Tensor& info) {
                           which_matrix(info.dim(), index), info.data<int32_t>()[index]);
 }
 
-bool is_anywhere(const Tensor& mask) { return mask.has_data() && is_nonzero(any(ravel(mask), 0)); }
-
 Tensor identity_like(const Tensor& a) { return eye(a.size(-2), a.size(-1), a.options()); }
 
 Tensor pseudoinverse_gradient(const Tensor& grad, const Tensor& a, const Tensor& pseudoinverse) {

@@ -8,6 +8,7 @@
 #include "core/function_ref.h"
 #include "ops/define.h"
 #include "ops/linalg/lapack.h"
+#include "ops/tracking.h"
 
 namespace rushlight::linalg {
 
@@ -73,9 +74,6 @@ std::string which_matrix(int64_t batch_rank, int64_t index);
 void check_finite(const Tensor& a);
 // Raises LinAlgError unless every status is zero.
 void check_converged(const Tensor& info);
-
-// False where there is no data to tell.
-bool is_anywhere(const Tensor& mask);
 
 Tensor identity_like(const Tensor& a);
 inline Tensor main_diagonal(const Tensor& a) { return diagonal(a, 0, -2, -1); }

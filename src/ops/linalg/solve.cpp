@@ -82,7 +82,7 @@ Tensor cofactors_by_svd(const Tensor& a) {
 Tensor determinant_gradient(const Tensor& grad, const Tensor& a, const Tensor& determinant) {
   const Tensor scale = per_matrix(conj(determinant));
   const Tensor singular = scale == 0;
-  if (!is_anywhere(singular)) return per_matrix(grad) * scale * inverse_adjoint(a);
+  if (!is_anywhere(singular).value_or(true)) return per_matrix(grad) * scale * inverse_adjoint(a);
   // Each way sees a harmless matrix in place of those that it does not serve.
   const Tensor harmless =
       identity_like(a) * arange(1, a.size(-1) + 1, 1, a.options(real_dtype(a.dtype())));
@@ -138,7 +138,8 @@ const Op triangular_solve_op = composite(
       check_square(a);
       const Tensor x =
           linalg_solve_triangular(transposed ? mT(a) : a, self, upper != transposed, true, unit);
-      return Pair(x, copy_to_columns(a, batch_of(x)));
+      const Tensor coefficients = expand(a, joined(batch_of(x), a.sizes().last(2)));
+      return Pair(x, mT(clone(mT(coefficients), MemoryFormat::Contiguous)));
     });
 
 const Op linalg_solve_matrices_op =

@@ -25,7 +25,7 @@ inline void check_phase_is_ignored(const Tensor& overlaps) {
   if (!is_complex(overlaps.dtype()) || !overlaps.has_data()) return;
   const NoGrad no_grad;
   const Tensor tolerance = 0.01 * (1 + amax(abs(overlaps)));
-  check(!is_anywhere(abs(imag(main_diagonal(overlaps))) > tolerance),
+  check(!is_anywhere(abs(imag(main_diagonal(overlaps))) > tolerance).value_or(false),
         "the loss depends on the phase of complex eigenvectors or singular vectors, which is "
         "arbitrary, so it has no gradient");
 }

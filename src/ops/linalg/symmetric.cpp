@@ -160,7 +160,7 @@ const Op cholesky_inverse_op =
     composite("cholesky_inverse(Tensor self, bool upper=False) -> Tensor",
               [](const Tensor& self, bool upper) {
                 check_square(self);
-                check<ErrorKind::LinAlg>(!is_anywhere(main_diagonal(self) == 0),
+                check<ErrorKind::LinAlg>(!is_anywhere(main_diagonal(self) == 0).value_or(false),
                                          "the factor is singular: its diagonal has a zero");
                 const Tensor x = cholesky_solve(identity_like(self), self, upper);
                 // The mean of the two triangles is Hermitian to the last bit.

@@ -76,6 +76,4 @@ op(
     S(T(3, 4), Mask(3, 1), -inf).only(*FLOATING),
     dtypes=ALL,
     errors=[S(T(3), T(3), 1), S(T(3), Mask(4), 1), S(T(3), Mask(3), T(2))],
-    # The result follows its input's layout, where PyTorch's is always contiguous.
-    without="layout_strides",
 )

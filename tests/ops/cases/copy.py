@@ -64,7 +64,13 @@ op(
     errors=[S(CUBE, T(2))],
 )
 op("Tensor.zero_", S(T(2, 3, grad=False)), dtypes=ALL)
-op("Tensor.resize_", S(CUBE, (3, 2)), S(CUBE, 0), without="gradient layouts", errors=[S(CUBE, -1)])
-op("Tensor.set_", S(T(2), CUBE), without="gradient")
+op(
+    "Tensor.resize_",
+    S(CUBE, (3, 2)),
+    S(CUBE, 0),
+    without="gradient layouts vmap",
+    errors=[S(CUBE, -1)],
+)
+op("Tensor.set_", S(T(2), CUBE), without="gradient vmap")
 op("Tensor.item", S(T()), S(T(1, 1)), dtypes=ALL, errors=[S(CUBE), S(T(0))], without="gradient")
 op("Tensor.tolist", S(CUBE), S(T()), S(T(2, 0)), dtypes=ALL, without="gradient")

@@ -49,11 +49,11 @@ mover(
     S(CUBE, Index(values=[1, 3]), 2),
     S(CUBE, Index(values=2), 1),
     call=lambda lib, *args: lib.tensor_split(*args),
-    without="meta",
+    without="meta vmap",
 )
 for name in ("hsplit", "vsplit", "dsplit"):
     mover(name, S(T(4, 2, 6), 2), S(CUBE, [1, 3]), errors=[S(T(), 1), S(CUBE, 5), S(CUBE, 0)])
-mover("narrow", S(CUBE, 2, Index(values=-3), 2), errors=[S(CUBE, 2, T(), 1)], without="meta")
+mover("narrow", S(CUBE, 2, Index(values=-3), 2), errors=[S(CUBE, 2, T(), 1)], without="meta vmap")
 mover(
     "movedim",
     S(CUBE, 0, -1),

@@ -4,6 +4,7 @@ import math
 import warnings
 
 from rushlight._C import Tensor
+from rushlight._C import _transforms
 from rushlight._C import _VariableFunctions as ops
 from rushlight.nn._reduction import get_enum
 
@@ -191,7 +192,7 @@ def _variances_for(input: Tensor, var: Tensor | float) -> Tensor:
             f"gaussian_nll_loss: a var of shape {tuple(var.shape)} "
             f"does not suit shape {tuple(input.shape)}"
         )
-    if not var.is_meta and (var < 0).any():
+    if not var.is_meta and _transforms.innermost() is None and (var < 0).any():
         raise ValueError(f"gaussian_nll_loss: var must not be negative, but has {var.min().item()}")
     return var
 
