@@ -26,7 +26,7 @@ def _resumed_inside(scope: Callable[[], Any], generator: Generator[Any, Any, Any
         try:
             resume, value = generator.send, (yield item)
         except BaseException as error:
-            resume, value = generator.throw, error  # type: ignore[assignment]
+            resume, value = generator.throw, error
 
 
 class _DecoratorContextManager:

@@ -158,8 +158,9 @@ class Optimizer:
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
             if key in parameters:
-                key, value = parameters[key], _restored(value, parameters[key])
-            state[key] = value
+                state[parameters[key]] = _restored(value, parameters[key])
+            else:
+                state[key] = value
         self.__setstate__({"state": state, "param_groups": groups})
         for hook in self._hooks_at("load_state_dict_post"):
             hook(self)

@@ -277,7 +277,7 @@ class Module(Hooked, Stateful):
         given = [*args, *kwargs.values()]
         dtypes = [getattr(x, "dtype", x) for x in given if isinstance(x, Tensor | rushlight.dtype)]
         probe = rushlight.empty(0, device="cpu").to(*args, **kwargs)
-        dtype = dtypes[0] if dtypes else None
+        dtype: Any = dtypes[0] if dtypes else None
         if dtype is not None and not _is_inexact(probe):
             raise TypeError(f"Module.to: the dtype must be floating or complex, got {dtype}")
         moves = any(type(x) is int or isinstance(x, Tensor | rushlight.device | str) for x in given)
