@@ -7,6 +7,7 @@
 #include "bindings/python_dispatch.h"
 #include "core/promotion.h"
 #include "ops/ops.h"
+#include "transforms/functionalize.h"
 
 namespace rushlight::python {
 namespace {
@@ -49,8 +50,10 @@ void bind_queries() {
          [](Self self) { return self.has_data() ? reinterpret_cast<uintptr_t>(self.bytes()) : 0; });
   method("untyped_storage", [](Self self) {
     check(!is_wrapper(self), "a wrapper subclass has no storage of its own");
-    check<ErrorKind::NotImplemented>(!self.impl()->payload, "a {} tensor has no storage",
-                                     self.layout());
+    // A functional tensor's storage has a size, though no data.
+    check<ErrorKind::NotImplemented>(
+        !self.impl()->payload || transforms::functional_of(self),
+        "a tensor that is sparse, or inside a transform, has no storage");
     return StorageObject{self.storage()};
   });
   method("tolist", [](Self self) { return to_list(self); });
@@ -111,7 +114,7 @@ void bind_subclassing() {
                   "cls"_a, "data"_a, "require_grad"_a = false));
 }
 
-Promotion& add_operand(Promotion&& promotion, nb::handle operand) {
+Promotion with_operand(Promotion promotion, nb::handle operand) {
   if (is_tensor(operand)) return promotion.add(unwrap(operand));
   const std::optional<Scalar> value = scalar_from(operand);
   check<ErrorKind::Type>(value.has_value(), "result_type: expected a tensor or a number, not {}",
@@ -141,7 +144,7 @@ void bind_methods(nb::module_& module) {
   module.def(
       "result_type",
       [](nb::handle tensor, nb::handle other) {
-        return add_operand(std::move(add_operand({}, tensor)), other).result();
+        return with_operand(with_operand({}, tensor), other).result();
       },
       "tensor"_a, "other"_a);
   module.def("promote_types", promote, "type1"_a, "type2"_a);
