@@ -232,6 +232,16 @@ def test_slots_and_finalizers_wait_for_the_tensor():
     assert finalized == [True]
 
 
+class Plain(Boxed):
+    __repr__ = rushlight.Tensor.__repr__
+
+
+def test_a_wrapper_is_printed_and_saved(tmp_path):
+    rushlight.save(Plain(rushlight.tensor([1.0, 2.0])), tmp_path / "box.pt")
+    with rushlight.serialization.safe_globals([Plain]):
+        assert repr(rushlight.load(tmp_path / "box.pt")) == "Plain([1., 2.])"
+
+
 def test_gradients_accumulate_in_a_wrapper():
     box = Boxed(leaf(rushlight, 3))
     for _ in range(2):

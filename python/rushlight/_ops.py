@@ -173,7 +173,7 @@ class _Ops(ModuleType):
     def __getattr__(self, name: str) -> _OpNamespace:
         if name.startswith("__"):
             raise AttributeError(name)
-        return vars(self).setdefault(name, _OpNamespace(name))  # type: ignore[no-any-return]
+        return vars(self).setdefault(name, _OpNamespace(name))
 
     def load_library(self, path: str | os.PathLike[str]) -> None:
         """Loads a shared library into the process, unless it was built for PyTorch."""

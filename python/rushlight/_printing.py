@@ -156,7 +156,11 @@ def format_tensor(tensor: Any) -> str:
     opening = "tensor(" if is_plain else f"{name}("
     indent, layout = len(opening), str(tensor.layout)
     body = _sparse_elements if layout in _SPARSE_PARTS else _elements
-    text = opening + body(tensor.detach(), indent)
+    elements = tensor.detach()
+    if rushlight._C._is_wrapper_subclass(elements):
+        elements = rushlight.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        elements.copy_(tensor.detach())
+    text = opening + body(elements, indent)
     # PyTorch counts two columns more than the last line of elements has.
     column = math.inf if layout == "torch.sparse_coo" else len(text.rpartition("\n")[2]) + 2
     for note in _notes(tensor):

@@ -45,6 +45,13 @@ def _copied_with_storage(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     return tensor.new_empty(0).set_(memo[storage], *geometry)
 
 
+def _map_in_place(function: Callable[..., Any], target: Tensor, *others: Tensor) -> Tensor:
+    if any(tensor.requires_grad for tensor in (target, *others)):
+        raise RuntimeError("cannot map a function over a tensor that requires grad: detach() it")
+    columns = (tensor.expand_as(target).flatten().tolist() for tensor in (target, *others))
+    return target.copy_(target.new_tensor(list(map(function, *columns))).view(target.shape))
+
+
 class _Methods:
     """Each of these is set on Tensor, where __torch_function__ can intercept it."""
 
@@ -151,6 +158,25 @@ class _Methods:
     def storage(self: Any) -> Any:
         return rushlight.TypedStorage(wrap_storage=self.untyped_storage(), dtype=self.dtype)
 
+    def storage_type(self: Any) -> Any:
+        return rushlight.storage.CLASS_OF[self.dtype]
+
+    def share_memory_(self: Any) -> Tensor:
+        self.untyped_storage().share_memory_()
+        return self
+
+    def is_shared(self: Any) -> bool:
+        return self.untyped_storage().is_shared()
+
+    def const_data_ptr(self: Any) -> int:
+        return self.data_ptr()
+
+    def resize(self: Any, *sizes: int) -> Tensor:
+        return self.reshape(sizes)
+
+    def resize_as(self: Any, tensor: Tensor) -> Tensor:
+        return self.reshape(tensor.shape)
+
     def type(self: Any, dtype: Any = None, non_blocking: bool = False) -> Any:
         from rushlight._legacy_types import dtype_named, type_name
 
@@ -207,15 +233,13 @@ class _Methods:
         return tuple(sorted(range(self.dim()), key=lambda d: (-self.stride(d), -self.size(d))))
 
     def apply_(self: Any, callable: Callable[[Any], Any]) -> Tensor:
-        return self.map_(self, lambda value, _: callable(value))
+        return _map_in_place(callable, self)
 
     def map_(self: Any, tensor: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
-        if self.requires_grad or tensor.requires_grad:
-            raise RuntimeError(
-                "cannot map a function over a tensor that requires grad: detach() it"
-            )
-        pairs = self.flatten().tolist(), tensor.expand_as(self).flatten().tolist()
-        return self.copy_(self.new_tensor(list(map(callable, *pairs))).view(self.shape))
+        return _map_in_place(callable, self, tensor)
+
+    def map2_(self: Any, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Any]) -> Tensor:
+        return _map_in_place(callable, self, x, y)
 
     def module_load(self: Any, other: Tensor, assign: bool = False) -> Tensor:
         return other.detach() if assign else self.copy_(other).detach()

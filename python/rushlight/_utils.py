@@ -60,6 +60,21 @@ def _rebuild_meta_tensor_no_storage(
     return tensor.requires_grad_(requires_grad)
 
 
+def _rebuild_wrapper_subclass(
+    cls: type[Tensor],
+    dtype: rushlight.dtype,
+    size: Sequence[int],
+    stride: Sequence[int],
+    storage_offset: int,
+    layout: rushlight.layout,
+    device: object,
+    requires_grad: bool,
+) -> Tensor:
+    return Tensor._make_wrapper_subclass(
+        cls, size, stride, storage_offset, None, dtype, layout, device, requires_grad=requires_grad
+    )
+
+
 def _rebuild_device_tensor_from_cpu_tensor(
     data: Tensor, dtype: rushlight.dtype, device: object, requires_grad: bool
 ) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from types import FunctionType
+from types import FunctionType, GetSetDescriptorType
 
 from rushlight import _C
 from rushlight._C import Tensor
@@ -94,7 +94,7 @@ def _catalogue() -> tuple[dict[Any, list[Any]], dict[Any, str]]:
             if isinstance(function, kinds) and not name.startswith("_"):
                 add(module, function, f"torch{path}.{name}")
     for name, member in vars(Tensor).items():
-        if isinstance(member, type(Tensor.shape)) and name != "__dict__":
+        if isinstance(member, GetSetDescriptorType) and name != "__dict__":
             add(member, member.__get__, f"torch.Tensor.{name}.__get__")
         elif isinstance(member, (_C._Overridable, type(Tensor.add), type(Tensor.__add__))):
             add(Tensor, member, f"torch.Tensor.{name}")

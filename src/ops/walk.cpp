@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/ops.h"
+
 namespace rushlight {
 namespace {
 
@@ -136,6 +138,13 @@ void fill_elements(const Tensor& destination, const Scalar& value) {
 }
 
 Tensor packed(const Tensor& tensor, DType dtype) {
+  // Only its class can read a wrapper subclass, which a composite may be given as an index.
+  if (tensor.defined() && (tensor.layers() & bit(Layer::PythonDispatch))) [[unlikely]] {
+    if (!is_excluded(Layer::PythonDispatch)) {
+      const NoGrad unrecorded;
+      return copy_(allocate(tensor.sizes(), tensor.options(dtype)), tensor);
+    }
+  }
   if (!tensor.defined() || (tensor.is_contiguous() && tensor.dtype() == dtype)) return tensor;
   Tensor copy = allocate(tensor.sizes(), tensor.options(dtype));
   copy_elements(copy, tensor);

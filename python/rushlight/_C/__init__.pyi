@@ -70,6 +70,7 @@ class Tensor(OperatorMethods):
     real: Tensor
     imag: Tensor
     _make_subclass: Any
+    _make_wrapper_subclass: Any
     __torch_function__: Any
     __torch_dispatch__: Any
     def __init__(self, *args: Any, device: Any = None) -> None: ...

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from rushlight import _C, Tensor
+from rushlight._ops import OpOverload
 from rushlight.library import _registration
 from rushlight.library._inference import infer_schema
 from rushlight.library._registration import Kernel
@@ -26,7 +27,7 @@ class CustomOpDef:
         # Running a notebook's cell again replaces what it defined.
         if name in _defined:
             _registration.remove_operator(_defined[name]._opoverload)
-        self._opoverload = _registration.define_operator(name + schema)
+        self._opoverload: OpOverload = _registration.define_operator(name + schema)
         self._qualname = name
         _defined[name] = self
         functools.update_wrapper(self, fn, updated=())

@@ -56,7 +56,7 @@ class _Operator:
         sparse = self._first("SparseCPU", _ANY_DEVICE)
         if _IMPLICIT in self.kernels and cpu is None:
             implement("decomposition", self.kernels[_IMPLICIT])
-            roles = {"kernel": None, "meta": None, "sparse": None}
+            roles: dict[str, Kernel | None] = {"kernel": None, "meta": None, "sparse": None}
         else:
             meta = meta or self._missing("kernel for meta tensors", "register_fake")
             cpu = cpu or self._missing("kernel for the CPU", "register_kernel")
@@ -85,7 +85,7 @@ def _overload(op: Any) -> OpOverload:
     if not isinstance(op, str) or op.count("::") != 1:
         raise ValueError(f'expected an operator or a name like "namespace::name", but got {op!r}')
     try:
-        return _ops._lookup(op.replace("::", ".") + ("" if "." in op else ".default"))  # type: ignore[no-any-return]
+        return _ops._lookup(op.replace("::", ".") + ("" if "." in op else ".default"))
     except AttributeError:
         raise RuntimeError(f"operator {op} does not exist: define it first") from None
 
@@ -121,11 +121,6 @@ def set_kernel(op: Any, key: str, kernel: Kernel | None) -> None:
     else:
         operator.kernels[key] = kernel
     operator.install()
-
-
-def keys_for(devices: str | Sequence[str] | None) -> list[str]:
-    names = [devices] if isinstance(devices, str) else devices or ["default"]
-    return [_DEVICE_KEYS.get(name, name.upper() if name.islower() else name) for name in names]
 
 
 class Library:
@@ -188,6 +183,16 @@ def _now_or_as_decorator(register: Callable[[Kernel], object], func: Kernel | No
     return decorate if func is None else decorate(func)
 
 
+def _for_devices(
+    devices: str | Sequence[str] | None, register: Callable[[str, Kernel], None], func: Any
+) -> Any:
+    def register_each(kernel: Kernel) -> None:
+        for name in [devices] if isinstance(devices, str) else devices or ["default"]:
+            register(_DEVICE_KEYS.get(name, name.upper() if name.islower() else name), kernel)
+
+    return _now_or_as_decorator(register_each, func)
+
+
 def define(qualname: Any, schema: str, *, lib: Library | None = None, tags: Any = ()) -> None:
     """`schema` has no name: "(Tensor x) -> Tensor"."""
     if not isinstance(qualname, str) or "::" not in qualname or not schema.startswith("("):
@@ -203,8 +208,7 @@ def impl(qualname: Any, types: Any, func: Any = None, *, lib: Library | None = N
     if isinstance(qualname, Library):
         return _now_or_as_decorator(lambda kernel: qualname.impl(types, kernel, func or ""), None)
     library = lib or Library(_overload(qualname).namespace, "IMPL")
-    keys = keys_for(types)
-    return _now_or_as_decorator(lambda f: [library.impl(qualname, f, key) for key in keys], func)
+    return _for_devices(types, lambda key, kernel: library.impl(qualname, kernel, key), func)
 
 
 def register_kernel(
@@ -212,8 +216,7 @@ def register_kernel(
 ) -> Any:
     if hasattr(op, "_opoverload"):
         return op.register_kernel(device_types, func)
-    keys = keys_for(device_types)
-    return _now_or_as_decorator(lambda f: [set_kernel(op, key, f) for key in keys], func)
+    return _for_devices(device_types, lambda key, kernel: set_kernel(op, key, kernel), func)
 
 
 def register_fake(op: Any, func: Kernel | None = None, /, *, lib: Library | None = None) -> Any:

@@ -23,6 +23,7 @@ _PLAIN_REBUILDERS = (
     _utils._rebuild_tensor_v3,
     _utils._rebuild_sparse_tensor,
     _utils._rebuild_meta_tensor_no_storage,
+    _utils._rebuild_wrapper_subclass,
     _utils._rebuild_device_tensor_from_cpu_tensor,
     _utils._rebuild_device_tensor_from_numpy,
     _utils._rebuild_parameter,

@@ -13,11 +13,20 @@ from rushlight.storage import typed_storage_of
 
 def reduce_tensor(tensor: Tensor, protocol: object) -> tuple[Any, ...]:
     state = tensor.__getstate__() if type(tensor) is not Tensor else vars(tensor)
-    plain = Tensor._make_subclass(Tensor, tensor) if type(tensor) is not Tensor else tensor
-    rebuild, arguments = _reduce_elements(plain, tensor.requires_grad)
+    if rushlight._C._is_wrapper_subclass(tensor):
+        rebuild, arguments = _reduce_wrapper(tensor)
+    else:
+        plain = Tensor._make_subclass(Tensor, tensor) if type(tensor) is not Tensor else tensor
+        rebuild, arguments = _reduce_elements(plain, tensor.requires_grad)
     if type(tensor) is Tensor and not state:
         return rebuild, arguments
     return _utils._rebuild_from_type_v2, (rebuild, type(tensor), arguments, state or {})
+
+
+def _reduce_wrapper(tensor: Tensor) -> tuple[Any, tuple[Any, ...]]:
+    geometry = tuple(tensor.shape), tensor.stride(), tensor.storage_offset()
+    options = tensor.layout, tensor.device, tensor.requires_grad
+    return _utils._rebuild_wrapper_subclass, (type(tensor), tensor.dtype, *geometry, *options)
 
 
 def _reduce_elements(tensor: Tensor, requires_grad: bool) -> tuple[Any, tuple[Any, ...]]:

@@ -323,7 +323,7 @@ def _selector(wanted: Any) -> Callable[[Any], bool]:
         return lambda leaf: isinstance(leaf, wanted)
     if not callable(wanted):
         raise TypeError(f"expected a type, a tuple of types or a predicate, but got {wanted!r}")
-    return wanted  # type: ignore[no-any-return]
+    return wanted
 
 
 def map_only(wanted: Any, /) -> Callable[[Callable[[Any], Any]], Callable[[Any], Any]]:
@@ -421,3 +421,7 @@ def key_get(obj: Any, kp: Sequence[Any]) -> Any:
     for key in kp:
         obj = key.get(obj)
     return obj
+
+
+# Libraries register their own mappings with these.
+_, _dict_flatten, _dict_unflatten, _dict_flatten_with_keys = SUPPORTED_NODES[dict][:4]

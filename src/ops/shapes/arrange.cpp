@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "ops/define.h"
+#include "ops/walk.h"
 
 namespace rushlight {
 namespace {
@@ -75,7 +76,7 @@ std::vector<Tensor> split_by_tensor(const Tensor& self, const Tensor& cuts, int6
   check(cuts.dtype() == DType::Int64 && cuts.dim() <= 1,
         "expected a number or a vector of int64, but got {} of shape {}", cuts.dtype(),
         cuts.sizes());
-  const Tensor list = contiguous(cuts);
+  const Tensor list = packed(cuts);
   const Ints values(list.data<int64_t>(), list.numel());
   return cuts.dim() == 0 ? split_evenly(self, values[0], dim) : split_at(self, values, dim);
 }
