@@ -253,3 +253,16 @@ def test_tensors_print_inside_transforms():
     seen = []
     rushlight.vmap(rushlight.func.grad(lambda x: seen.append(repr(x)) or x))(rushlight.ones(2))
     assert seen == ["TrackedTensor(BatchedTensor(tensor([1., 1.])))"]
+
+
+def test_transforms_differentiate_in_inference_mode():
+    x = values(rushlight, 3)
+    hessian = rushlight.func.hessian(lambda x: smooth(rushlight)(x).sum())
+    assert rushlight.inference_mode()(hessian)(x).allclose(hessian(x))
+
+
+def test_sparse_tensors_are_constants_or_refused():
+    x, matrix = rushlight.arange(3.0), rushlight.eye(3).to_sparse()
+    assert rushlight.func.grad(lambda x: (matrix @ x).square().sum())(x).tolist() == [0, 2, 4]
+    with pytest.raises(NotImplementedError, match="sparse"):
+        rushlight.func.grad(lambda x: x.to_sparse().to_dense().sum())(x)

@@ -140,9 +140,9 @@ Result DualLevel::run(const OpDef& op, Args args) {
   const auto is_dual = [&](const Tensor& t) {
     return entry_of(t) || (t.impl()->base && entry_of(Tensor(t.impl()->base)));
   };
-  const bool differentiates =
-      !is_excluded(Layer::ForwardAutograd) && !thread_layers.inference_mode &&
-      (op.differentiable || op.returns_written) && any_tensor(args, op.tensor_arguments, is_dual);
+  const bool differentiates = !is_excluded(Layer::ForwardAutograd) &&
+                              (op.differentiable || op.returns_written) &&
+                              any_tensor(args, op.tensor_arguments, is_dual);
   if (differentiates && autograd::differentiates_by_decomposition(op))
     return run_decomposition(op, args);
   if (differentiates && op.written_arguments != 0) {

@@ -5,6 +5,15 @@
 #include "core/results.h"
 
 namespace rushlight::transforms {
+namespace {
+
+void refuse_sparse(const Tensor& tensor) {
+  check<ErrorKind::NotImplemented>(
+      !tensor.defined() || !tensor.is_sparse(),
+      "torch.func cannot differentiate a sparse tensor: use torch.autograd.grad");
+}
+
+}  // namespace
 
 // The wrapper shares the value's memory and version, so the value's writes count as its own.
 Tensor GradLevel::wrap(const Tensor& value) {
@@ -14,14 +23,13 @@ Tensor GradLevel::wrap(const Tensor& value) {
   wrapper->value = value;
   Tensor wrapped = shallow_copy(value);
   wrapped.impl()->layers = bit(Layer::Transforms);
+  wrapped.impl()->is_inference = false;
   wrapped.impl()->payload = std::move(wrapper);
   return wrapped;
 }
 
 Tensor GradLevel::track(const Tensor& value) {
-  check<ErrorKind::NotImplemented>(
-      !value.is_sparse(),
-      "torch.func cannot differentiate a sparse tensor: use torch.autograd.grad");
+  refuse_sparse(value);
   return autograd::set_requires_grad(wrap(value));
 }
 
@@ -31,7 +39,8 @@ Tensor GradLevel::unwrap(const Tensor& tensor) const {
 }
 
 Tensor GradLevel::lift(const Tensor& tensor) {
-  return tensor.requires_grad() && !own(tensor) ? wrap(tensor) : tensor;
+  const bool concerns_autograd = tensor.requires_grad() || tensor.impl()->is_inference;
+  return concerns_autograd && !own(tensor) ? wrap(tensor) : tensor;
 }
 
 Result GradLevel::pass_on(const OpDef& op, Args args) {
@@ -74,7 +83,9 @@ Result GradLevel::run(const OpDef& op, Args args) {
   const MappedArgs lifted(op, args, [&](const Tensor& tensor, int) { return lift(tensor); });
   return autograd::record(op, lifted, [&] {
     const GradMode mode(true);
-    return pass_on(op, lifted);
+    Result result = pass_on(op, lifted);
+    for (const Tensor& tensor : result.tensors) refuse_sparse(tensor);
+    return result;
   });
 }
 

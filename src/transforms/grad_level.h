@@ -18,7 +18,7 @@ class GradLevel final : public Level {
   Tensor track(const Tensor& value);
   // Any other tensor is returned as it is.
   Tensor unwrap(const Tensor& tensor) const;
-  // Hides a tensor's own history, which belongs to an outer level.
+  // Hides a tensor's own history or inference mark, which belong to an outer level.
   Tensor lift(const Tensor& tensor);
 
   // Whether the levels outside record: a no_grad around the transform applies to them alone.
