@@ -219,6 +219,45 @@ Attempt indexing(const BatchedCall& call) {
   return index(first_value(call), shifted);
 }
 
+// Each sample becomes a set of groups of its own.
+Attempt correlating_by_groups(const BatchedCall& call) {
+  const MappedArgs batched = all_batched(call);
+  const auto by_channel = [&](int i) {
+    return flatten(transpose(batched[i].tensor(), 0, 1), 1, 2);
+  };
+  const Tensor input = by_channel(0);
+  const Tensor output = by_channel(1);
+  const Ints filters = call.values[2].as<Ints>();
+  const Dims all_filters = joined(checked_mul(call.size, filters[0]), filters.drop_first());
+  if (call.size == 0) return {};
+  const Tensor gradient =
+      _convolve_weight_gradient(input, output, all_filters, call.values[3].as<Ints>(),
+                                call.values[4].as<Ints>(), call.values[5].as<Ints>(),
+                                call.size * call.values[6].as<int64_t>(), MemoryFormat::Contiguous);
+  return unflatten(gradient, 0, {call.size, filters[0]});
+}
+
+// The losses of all rows at once, reduced afterwards. A score of -1 gives a row's weight.
+Attempt picking_classes(const BatchedCall& call) {
+  constexpr int64_t kNone = 0;
+  constexpr int64_t kMean = 1;
+  if (first_sample(call).dim() != 2 || call.samples[1].tensor().dim() != 1 || call.is_batched(2))
+    return {};
+  const MappedArgs batched = all_batched(call);
+  const auto rows_of = [&](const Tensor& scores) {
+    const Tensor rows =
+        std::get<0>(nll_loss_forward(scores, flatten(batched[1].tensor()), call.values[2].tensor(),
+                                     kNone, call.values[4].as<int64_t>()));
+    return view(rows, batched[1].tensor().sizes());
+  };
+  const Tensor scores = flatten(batched[0].tensor(), 0, 1);
+  const Tensor losses = rows_of(scores);
+  const Tensor weights = sum(rows_of(expand(full({}, -1, scores.options()), scores.sizes())), 1);
+  const int64_t reduction = call.values[3].as<int64_t>();
+  if (reduction == kNone) return std::tuple(losses, weights);
+  return std::tuple(reduction == kMean ? sum(losses, 1) / weights : sum(losses, 1), weights);
+}
+
 const std::unordered_map<std::string, BatchingRule>& rules() {
   static const auto& table = *new auto([] {
     std::unordered_map<std::string, BatchingRule> by_name;
@@ -254,7 +293,9 @@ const std::unordered_map<std::string, BatchingRule>& rules() {
     add(into_own_batch<2>, "_scatter_planes");
     add(reshaping, "squeeze, squeeze.dims, view");
     add(normalizing_rows, "_fused_rms_norm, native_layer_norm");
-    by_name.insert({{"bmm", multiplying<3>},
+    by_name.insert({{"_convolve_weight_gradient", correlating_by_groups},
+                    {"nll_loss_forward", picking_classes},
+                    {"bmm", multiplying<3>},
                     {"expand", expanding},
                     {"index.Tensor", indexing},
                     {"index_select", selecting_indices},
