@@ -8,6 +8,8 @@
 
 #include "autograd/accumulate.h"
 #include "autograd/anomaly.h"
+#include "autograd/watch.h"
+#include "core/suspend_layer.h"
 #include "core/threads.h"
 #include "ops/define.h"
 
@@ -116,6 +118,8 @@ class Pass {
 
   std::vector<Tensor> run(Tensors outputs, Tensors grads) {
     const GradMode mode(creates_graph_);
+    // Each formula works in the dtypes that its forward operator was given.
+    const SuspendLayer uncast(Layer::Autocast);
     const Ref<Node> root = make_ref<Root>(outputs, grads);
     count_dependencies(root.get());
     ready_.push(tasks_.find(root.get()));
@@ -123,7 +127,7 @@ class Pass {
       if (steps % kNodesPerPoll == 0) poll_interrupt();
       Task& task = *ready_.top();
       ready_.pop();
-      run_task(task);
+      run_watched(*task.node, Stage::Task, {}, [&] { run_task(task); });
     }
     std::vector<Tensor> collected;
     for (const Edge& target : targets_) {
@@ -152,7 +156,8 @@ class Pass {
       if (target.node) least_depth = std::min(least_depth, target.node->depth());
       wanted.push_back(target.node.get());
     }
-    std::ranges::sort(wanted);
+    const std::less<const Node*> by_address;
+    std::sort(wanted.begin(), wanted.end(), by_address);
 
     struct Frame {
       int32_t task;
@@ -172,7 +177,8 @@ class Pass {
       const auto [number, is_new] = tasks_.add(next);
       ++tasks_[number].waiting;
       if (is_new) {
-        tasks_[number].is_target = std::ranges::binary_search(wanted, next);
+        tasks_[number].is_target =
+            std::binary_search(wanted.begin(), wanted.end(), next, by_address);
         stack.push_back({number, 0});
       } else {
         tasks_[current].leads_on |= is_needed(&tasks_[number]);
@@ -224,8 +230,11 @@ class Pass {
     NodeExtras* extras = node.extras_if_any();
     if (extras) extras->before.run(grads);
     const Grads incoming = extras && !extras->after.all().empty() ? grads : Grads();
-    Grads results = anomaly_mode.enabled ? apply_watched(node, std::move(grads), needed)
-                                         : node.apply(std::move(grads), needed);
+    Grads results;
+    run_watched(node, Stage::Formula, grads, [&] {
+      results = anomaly_mode.enabled ? apply_watched(node, std::move(grads), needed)
+                                     : node.apply(std::move(grads), needed);
+    });
     for (int64_t e = 0; e < needed.size(); ++e) {
       const Edge& edge = node.edges()[e];
       if (!needed[e]) results[e] = {};

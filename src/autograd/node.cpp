@@ -5,12 +5,11 @@
 
 #include "autograd/anomaly.h"
 #include "autograd/saved_tensor.h"
+#include "autograd/watch.h"
 #include "ops/ops.h"
 
 namespace rushlight::autograd {
 namespace {
-
-constinit thread_local uint64_t next_sequence = 0;
 
 struct Freeing {
   int depth = 0;
@@ -33,7 +32,7 @@ void HookList::run(Grads& grads, const Grads& incoming) const {
   for (const Ref<Hook>& hook : std::vector(hooks_)) hook->run(grads, incoming);
 }
 
-Node::Node() : sequence_(next_sequence++) {
+Node::Node() : sequence_(sequence_of(thread_number(), nodes_made++)) {
   if (anomaly_mode.enabled) extras().origin = anomaly_mode.describe_caller();
 }
 

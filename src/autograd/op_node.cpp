@@ -185,10 +185,12 @@ std::span<SavedTensor> OpNode::saved_as(std::string_view name) {
 }
 
 // "native_layer_norm" gives "NativeLayerNormBackward0", in PyTorch's manner.
-std::string OpNode::name() const {
+std::string OpNode::name() const { return node_name(op_); }
+
+std::string node_name(const OpDef& op) {
   std::string name;
   bool starts_word = true;
-  for (const char c : op_.schema.name) {
+  for (const char c : op.schema.name) {
     if (c != '_') name += starts_word ? static_cast<char>(std::toupper(c)) : c;
     starts_word = c == '_';
   }

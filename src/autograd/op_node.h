@@ -12,6 +12,9 @@ namespace rushlight::autograd {
 // Bit k is set if the formula's target k is among the arguments.
 int64_t targets_among(const Gradient& gradient, uint32_t arguments);
 
+// "AddBackward0" for add.
+std::string node_name(const OpDef& op);
+
 class OpNode final : public Node {
  public:
   // Connects to the arguments and saves what the formulas read of them. `changed` is the argument
@@ -25,6 +28,7 @@ class OpNode final : public Node {
   std::string name() const override;
   std::span<SavedTensor> saved_as(std::string_view name) override;
 
+  const OpDef& op() const { return op_; }
   int64_t first_edge_of(int argument) const { return first_edges_[argument]; }
 
  private:

@@ -5,6 +5,7 @@
 
 namespace rushlight::python {
 
+void bind_autocast(nb::module_& module);
 void bind_autograd(nb::module_& module);
 void bind_buffers(nb::module_& module);
 void bind_custom_function(nb::module_& module);
@@ -14,6 +15,7 @@ void bind_linalg(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_functionalization(nb::module_& module);
 void bind_methods(nb::module_& module);
+void bind_profiler(nb::module_& module);
 void bind_saved_tensors(nb::module_& module);
 void bind_settings(nb::module_& module);
 void bind_storage(nb::module_& module);
@@ -48,9 +50,11 @@ NB_MODULE(_C, module) {
   bind_dlpack(module);
   bind_io(module);
   bind_linalg(module);
+  bind_autocast(module);
   bind_autograd(module);
   bind_custom_function(module);
   bind_saved_tensors(module);
+  bind_profiler(module);
   bind_transforms(module);
   bind_functionalization(module);
 }

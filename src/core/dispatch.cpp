@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/results.h"
+#include "core/watch.h"
 
 namespace rushlight {
 namespace {
@@ -106,7 +107,7 @@ Result redispatch(const OpDef& op, Args args, LayerSet layers) {
 
 Result dispatch(const OpDef& op, Args args) try {
   const ThreadLayers thread = thread_layers;
-  LayerSet layers = thread.included;
+  LayerSet layers = thread.included | process_layers.load(std::memory_order_acquire);
   for_each_bit(op.tensor_arguments, [&](int i) {
     if (args[i].type() == ArgType::Tensor) [[likely]] {
       layers |= args[i].tensor().layers();

@@ -3,6 +3,8 @@
 #include <cstring>
 #include <utility>
 
+#include "core/watch.h"
+
 namespace rushlight {
 
 Storage::Storage(int64_t nbytes, Device device)
@@ -13,6 +15,7 @@ Storage::Storage(int64_t nbytes, Device device)
   if (device.type == DeviceType::CPU && nbytes > 0) {
     data_ = static_cast<char*>(allocate_bytes(nbytes));
     allocated_ = nbytes;
+    report_memory(data_, nbytes);
   }
 }
 
@@ -25,7 +28,9 @@ Storage::Storage(void* data, int64_t nbytes, std::shared_ptr<void> owner)
 Storage::~Storage() { free_data(); }
 
 void Storage::free_data() {
-  if (allocated_ > 0) free_bytes(data_, allocated_);
+  if (allocated_ == 0) return;
+  report_memory(data_, -allocated_);
+  free_bytes(data_, allocated_);
 }
 
 void Storage::resize(int64_t nbytes) {
@@ -36,6 +41,7 @@ void Storage::resize(int64_t nbytes) {
         nbytes_, nbytes);
   if (device_.type == DeviceType::CPU && nbytes > allocated_) {
     auto* larger = static_cast<char*>(allocate_bytes(nbytes));
+    report_memory(larger, nbytes);
     if (nbytes_ > 0) std::memcpy(larger, data_, nbytes_);
     free_data();
     data_ = larger;
