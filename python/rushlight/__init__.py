@@ -6,7 +6,7 @@ from __future__ import annotations
 import importlib
 from math import e, inf, nan, pi
 
-from rushlight import _C
+from rushlight import _C, _private_queries
 from rushlight._alias import as_torch
 from rushlight._C import (
     OutOfMemoryError,
@@ -30,24 +30,71 @@ from rushlight._C import (
 )
 from rushlight._C._functions import *
 from rushlight._constants import *
+from rushlight._missing import missing_name as _missing_name
 from rushlight._settings import *
 from rushlight import _tensor
 from rushlight.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
 from rushlight.functional import *
+from rushlight.torch_version import __version__
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-__version__ = "2.13.0+rushlight.0.1.0"
 newaxis = None
 
 _SUBMODULES = frozenset(
-    "_utils autograd backends cuda fft func linalg masked nn optim overrides random return_types "
-    "serialization signal sparse special storage types utils version".split()
+    [
+        "amp",
+        "cpu",
+        "distributions",
+        "testing",
+        "_dynamo",
+        "accelerator",
+        "compiler",
+        "distributed",
+        "fx",
+        "hub",
+        "jit",
+        "mps",
+        "mtia",
+        "onnx",
+        "xpu",
+        "_ops",
+        "_utils",
+        "autograd",
+        "backends",
+        "cuda",
+        "fft",
+        "func",
+        "library",
+        "linalg",
+        "masked",
+        "multiprocessing",
+        "nn",
+        "optim",
+        "overrides",
+        "profiler",
+        "random",
+        "return_types",
+        "serialization",
+        "signal",
+        "sparse",
+        "special",
+        "storage",
+        "types",
+        "utils",
+        "version",
+    ]
 )
 _STORAGE_KINDS = (
     "BFloat16 Bool Byte Char ComplexDouble ComplexFloat Double Float Half Int Long Short"
+)
+_AUTOCAST_NAMES = (
+    "autocast_decrement_nesting autocast_increment_nesting clear_autocast_cache "
+    "get_autocast_cpu_dtype get_autocast_dtype get_autocast_gpu_dtype is_autocast_cache_enabled "
+    "is_autocast_cpu_enabled is_autocast_enabled set_autocast_cache_enabled set_autocast_cpu_dtype "
+    "set_autocast_cpu_enabled set_autocast_dtype set_autocast_enabled set_autocast_gpu_dtype"
 )
 _TENSOR_KINDS = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
 
@@ -55,6 +102,25 @@ _TENSOR_KINDS = "BFloat16 Bool Byte Char Double Float Half Int Long Short"
 _HOMES = {
     name: home
     for home, names in {
+        "_checks": [
+            "_assert",
+            "_assert_async",
+            "_check",
+            "_check_is_size",
+            "_check_tensor_all",
+            "_check_tensor_all_with",
+            "_check_value",
+            "_check_with",
+            "sym_float",
+            "sym_int",
+            "sym_ite",
+            "sym_max",
+            "sym_min",
+            "sym_not",
+            "sym_sum",
+        ],
+        "amp": ["GradScaler", "autocast"],
+        "compiler": ["compile"],
         "_legacy_types": [f"{kind}Tensor" for kind in _TENSOR_KINDS.split()]
         + ["set_default_tensor_type", "typename"],
         "_ops": ["ops"],
@@ -66,6 +132,7 @@ _HOMES = {
             "is_anomaly_check_nan_enabled",
             "is_anomaly_enabled",
             "set_anomaly_enabled",
+            *_AUTOCAST_NAMES.split(),
         ],
         "func": ["vmap"],
         "random": ["get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"],
@@ -78,7 +145,7 @@ _HOMES = {
 }
 
 
-def __getattr__(name: str) -> Any:
+def _load(name: str) -> Any:
     if name in _SUBMODULES:
         return importlib.import_module(f"rushlight.{name}")
     if name.startswith("_") and not name.startswith("__"):
@@ -86,9 +153,12 @@ def __getattr__(name: str) -> Any:
             if hasattr(home, name):
                 return getattr(home, name)
     if name not in _HOMES:
-        raise AttributeError(f"module 'rushlight' has no attribute '{name}'")
+        return _missing_name(__name__, name)
     globals()[name] = getattr(importlib.import_module(f"rushlight.{_HOMES[name]}"), name)
     return globals()[name]
+
+
+__getattr__: Any = _load
 
 
 def __dir__() -> list[str]:

@@ -153,7 +153,12 @@ class _OpNamespace(ModuleType):
     def __getattr__(self, name: str) -> OpOverloadPacket:
         packet = self._packet(name)
         if not packet._handles:
-            raise AttributeError(f"'_OpNamespace' '{self.name}' object has no attribute '{name}'")
+            from rushlight.library._loading import refused_extension_of
+
+            message = f"'_OpNamespace' '{self.name}' object has no attribute '{name}'"
+            if extension := refused_extension_of(self.name):
+                message += f": {extension} is linked against libtorch, so Rushlight cannot load it"
+            raise AttributeError(message)
         vars(self)[name] = packet
         return packet
 

@@ -3,11 +3,21 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from rushlight import _C
+from rushlight._missing import MissingDType
 
 # The bits of the fraction and of the exponent.
 _FORMATS = {_C.float16: (10, 5), _C.bfloat16: (7, 8), _C.float32: (23, 8), _C.float64: (52, 11)}
+# Libraries read these at import, though no tensor has such a dtype. The formats spend their last
+# codes in different ways, so each lists eps, the largest value and the smallest normal one.
+_FLOAT8_LIMITS = {
+    "torch.float8_e4m3fn": (2.0**-3, 448.0, 2.0**-6),
+    "torch.float8_e4m3fnuz": (2.0**-3, 240.0, 2.0**-7),
+    "torch.float8_e5m2": (2.0**-2, 57344.0, 2.0**-14),
+    "torch.float8_e5m2fnuz": (2.0**-2, 57344.0, 2.0**-15),
+}
 
 
 class _Limits:
@@ -28,6 +38,11 @@ class _Limits:
 class finfo(_Limits):
     def __init__(self, type: _C.dtype | type[float] | None = None) -> None:
         dtype = _C.float64 if type is float else type or _C.get_default_dtype()
+        if isinstance(dtype, MissingDType) and str(dtype) in _FLOAT8_LIMITS:
+            self.eps, self.max, self.tiny = _FLOAT8_LIMITS[str(dtype)]
+            self.bits, self.dtype = 8, str(dtype).removeprefix("torch.")
+            self.min, self.smallest_normal, self.resolution = -self.max, self.tiny, 1.0
+            return
         if not isinstance(dtype, _C.dtype) or dtype.to_real() not in _FORMATS:
             raise TypeError(f"finfo needs a floating or complex dtype, not {dtype}: try iinfo")
         fraction, exponent = _FORMATS[dtype.to_real()]
@@ -46,8 +61,8 @@ class finfo(_Limits):
 
 class iinfo(_Limits):
     def __init__(self, type: _C.dtype | type[int]) -> None:
-        dtype = _C.int64 if type is int else type
-        if dtype not in (_C.uint8, _C.int8, _C.int16, _C.int32, _C.int64):
+        dtype: Any = _C.int64 if type is int else type
+        if not str(dtype).startswith(("torch.int", "torch.uint")) or isinstance(dtype, str):
             raise TypeError(f"iinfo needs an integer dtype, not {dtype}: try finfo")
         self.bits = 8 * dtype.itemsize
         self.dtype = str(dtype).removeprefix("torch.")

@@ -193,7 +193,12 @@ std::optional<DType> constant_from(nb::handle object) {
   if (object.is(&PyLong_Type)) return DType::Int64;
   if (object.is(&PyBool_Type)) return DType::Bool;
   if (object.is(&PyComplex_Type)) return DType::Complex128;
-  return unboxed<DType>(object);
+  const std::optional<DType> dtype = unboxed<DType>(object);
+  // A dtype that exists as a name only raises its own error.
+  if (!dtype && std::string_view(Py_TYPE(object.ptr())->tp_name) == "MissingDType") {
+    object.attr("refuse")();
+  }
+  return dtype;
 }
 
 template <>

@@ -8,6 +8,7 @@ from typing import Any
 
 from rushlight import _C, _ops
 from rushlight._ops import OpOverload, OpOverloadPacket
+from rushlight.library._loading import refused_extension_of
 from rushlight.library._recorded import Rules
 
 Kernel = Callable[..., Any]
@@ -221,6 +222,9 @@ def register_kernel(
 
 def register_fake(op: Any, func: Kernel | None = None, /, *, lib: Library | None = None) -> Any:
     """The function works out the results' shapes and dtypes, given tensors on the meta device."""
+    if isinstance(op, str) and refused_extension_of(op.partition("::")[0]):
+        # The operator can never be called, and the rest of its package should still import.
+        return _now_or_as_decorator(lambda fake: None, func)
     return _now_or_as_decorator(lambda fake: set_kernel(op, "Meta", fake), func)
 
 

@@ -30,6 +30,12 @@ __all__ = [
 Mask = Tensor | None
 
 
+def _get_activation_fn(activation: Any) -> Any:
+    if isinstance(activation, str) and activation not in ("relu", "gelu"):
+        raise RuntimeError(f"activation is 'relu', 'gelu' or a callable, got {activation!r}")
+    return getattr(F, activation) if isinstance(activation, str) else activation
+
+
 class _TransformerLayer(Module):
     _attentions: tuple[str, ...]
 
@@ -48,8 +54,6 @@ class _TransformerLayer(Module):
         dtype: Any = None,
     ) -> None:
         super().__init__()
-        if isinstance(activation, str) and activation not in ("relu", "gelu"):
-            raise RuntimeError(f"activation is 'relu', 'gelu' or a callable, got {activation!r}")
         common = {"bias": bias, "device": device, "dtype": dtype}
         for name in self._attentions:
             attention = MultiheadAttention(
@@ -65,7 +69,7 @@ class _TransformerLayer(Module):
         for branch in branches:
             self.add_module(f"dropout{branch}", Dropout(dropout))
         self.norm_first = norm_first
-        self.activation = getattr(F, activation) if isinstance(activation, str) else activation
+        self.activation = _get_activation_fn(activation)
 
     def _residual(
         self, x: Tensor, norm: Module, branch: Callable[..., Tensor], *args: Any

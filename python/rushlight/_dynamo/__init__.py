@@ -1,0 +1,23 @@
+"""The compiler's hints, under the private names that libraries still use."""
+
+# ruff: noqa: F401
+from types import SimpleNamespace
+
+from rushlight._dynamo import eval_frame, utils
+from rushlight._dynamo.eval_frame import OptimizedModule
+from rushlight._missing import missing_names
+from rushlight.compiler import allow_in_graph, assume_constant_result, disable, is_compiling, reset
+
+# Scripts tune these on any machine; eager code is not governed by them.
+config = SimpleNamespace(
+    cache_size_limit=8, recompile_limit=8, capture_scalar_outputs=False, suppress_errors=False
+)
+
+
+def mark_dynamic(*args: object, **kwargs: object) -> None:
+    """A hint to the compiler, which does not change any result."""
+
+
+mark_static = mark_static_address = maybe_mark_dynamic = graph_break = mark_dynamic
+
+__getattr__ = missing_names(__name__)

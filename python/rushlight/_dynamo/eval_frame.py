@@ -1,0 +1,27 @@
+"""What `compile` makes of a module."""
+
+from typing import Any
+
+from rushlight.nn import Module
+
+
+class OptimizedModule(Module):
+    """Holds the module as `_orig_mod`, the prefix that checkpoints of compiled models carry."""
+
+    def __init__(self, module: Module) -> None:
+        super().__init__()
+        self._orig_mod = module
+        vars(self)["training"] = module.training
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self._orig_mod(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        module = super().__getattr__("_orig_mod")
+        return module if name == "_orig_mod" else getattr(module, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self) or name == "_orig_mod" or not vars(self).get("_modules"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self._orig_mod, name, value)

@@ -1,0 +1,203 @@
+"""The one list of names that libraries import and Rushlight lacks.
+
+Each can be imported, subclassed and used in `isinstance`. Calling it raises NotImplementedError.
+A module of this list that has no file is made on demand. One that has a file ends with
+`__getattr__ = missing_names(__name__)`.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from abc import ABCMeta
+from importlib.machinery import ModuleSpec
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any, NoReturn
+
+# What to do instead: {module, without "torch.": its lacking names}.
+_LIST = {
+    "run the model eagerly, and save its state_dict": {
+        "": "ScriptFunction ScriptModule ScriptObject Graph Node Value",
+        "_C": "Graph Node Value ScriptFunction ScriptModule",
+        "jit": "RecursiveScriptModule ScriptFunction ScriptModule TracedModule freeze load "
+        "optimize_for_inference save",
+        "fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer replace_pattern "
+        "symbolic_trace",
+        "fx._pytree": "register_pytree_flatten_spec tree_flatten_spec",
+        "fx._symbolic_trace": "Tracer symbolic_trace",
+        "fx.graph": "Graph",
+        "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
+        "fx.node": "Argument Node Target map_aggregate map_arg",
+        "fx.proxy": "Proxy",
+        "export": "Dim ExportedProgram export load save",
+        "onnx": "ONNXProgram OperatorExportTypes TrainingMode export",
+        "onnx.operators": "shape_as_tensor",
+        "onnx.symbolic_opset9": "",
+        "onnx.symbolic_opset11": "",
+    },
+    "sizes are always plain Python numbers here": {"": "SymBool SymFloat SymInt"},
+    "run in one process: torch.distributed.is_available() is False": {
+        "distributed": "DeviceMesh FileStore HashStore P2POp ProcessGroup ReduceOp Store TCPStore "
+        "Work all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all "
+        "all_to_all_single barrier broadcast broadcast_object_list destroy_process_group gather "
+        "gather_object get_backend get_rank get_world_size group init_device_mesh "
+        "init_process_group irecv isend new_group recv reduce reduce_scatter scatter send",
+        "distributed.algorithms": "",
+        "distributed.algorithms.join": "Join Joinable",
+        "distributed.device_mesh": "DeviceMesh init_device_mesh",
+        "distributed.fsdp": "FSDPModule FullyShardedDataParallel fully_shard",
+        "distributed.nn": "all_gather all_reduce",
+        "distributed.tensor": "DTensor Partial Placement Replicate Shard distribute_tensor",
+        "nn.parallel": "DistributedDataParallel",
+        "nn.parallel.distributed": "DistributedDataParallel",
+    },
+    "use bfloat16 or float16 weights": {
+        "": "dequantize qscheme quantize_per_channel quantize_per_tensor",
+        "ao": "",
+        "ao.nn": "",
+        "ao.nn.quantized": "FloatFunctional",
+        **dict.fromkeys(
+            ("ao.quantization", "quantization"),
+            "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat prepare "
+            "prepare_qat quantize_dynamic",
+        ),
+        "nn.quantized": "FloatFunctional",
+    },
+    "there is no CUDA or other accelerator: use the CPU": {
+        "": "Event Stream",
+        "cuda": "BFloat16Tensor ByteTensor CUDAGraph DoubleTensor Event FloatTensor HalfTensor "
+        "IntTensor LongTensor Stream StreamContext default_stream device graph stream",
+    },
+    "use scaled_dot_product_attention with a mask": {
+        "nn.attention.flex_attention": "AuxRequest BlockMask _DEFAULT_SPARSE_BLOCK_SIZE "
+        "create_block_mask flex_attention",
+        "_dynamo._trace_wrapped_higher_order_op": "TransformGetItemToIndex",
+    },
+    "use Python's own control flow": {
+        "": "cond while_loop",
+        "_higher_order_ops": "",
+        "_higher_order_ops.associative_scan": "associative_scan",
+    },
+    "pad the tensors, and pass a mask": {"nested": "as_nested_tensor nested_tensor"},
+    "an extension linked against libtorch cannot load: write the operator in Python": {
+        "utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load load_inline",
+    },
+    "use no_grad, or autocast(enabled=False)": {"_C": "_ExcludeDispatchKeyGuard"},
+    "use torch.library": {"_custom_ops": "custom_op get_ctx impl impl_abstract"},
+    "install the model's package, and use load_state_dict_from_url": {"hub": "help list load"},
+}
+
+# The dtypes that exist as names only, with their sizes in bytes.
+DTYPES = {
+    "complex32": 4,
+    **{f"float8_{kind}": 1 for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")},
+    "float4_e2m1fn_x2": 1,
+    "uint16": 2,
+    "uint32": 4,
+    "uint64": 8,
+    "qint8": 1,
+    "quint8": 1,
+    "qint32": 4,
+}
+
+_MODULES = {module for group in _LIST.values() for module in group}
+
+
+def alternative_to(name: str) -> str:
+    """The advice for a name such as "torch.jit.save"; empty if it is not in the list."""
+    module, _, last = name.removeprefix("torch.").rpartition(".")
+    if not module and last in DTYPES:
+        return "convert the data to one of the twelve dtypes that Rushlight has"
+    found = (advice for advice, group in _LIST.items() if last in group.get(module, "").split())
+    return next(found, "")
+
+
+def _refuse(name: str, advice: str) -> NoReturn:
+    raise NotImplementedError(f"{name} is not implemented in Rushlight; {advice}")
+
+
+class _MissingName(ABCMeta):
+    _lacks: tuple[str, str]
+
+    def __call__(cls, *args: object, **kwargs: object) -> NoReturn:
+        _refuse(*cls._lacks)
+
+    def __getattr__(cls, name: str) -> Any:
+        """Members such as ReduceOp.SUM appear in default arguments."""
+        if name.startswith("_") or "_lacks" not in vars(cls):
+            raise AttributeError(f"type object {cls.__name__!r} has no attribute {name!r}")
+        setattr(cls, name, _stand_in(f"{cls._lacks[0]}.{name}", cls._lacks[1]))
+        return vars(cls)[name]
+
+    def __getitem__(cls, parameters: object) -> Any:
+        return cls
+
+
+def _stand_in(name: str, advice: str) -> _MissingName:
+    module, _, last = name.rpartition(".")
+    return _MissingName(last, (), {"_lacks": (name, advice), "__module__": module})
+
+
+class MissingDType:
+    """A key for libraries' tables of dtypes. No tensor has it, and operators refuse it."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self.itemsize = DTYPES[name]
+        self.is_floating_point = name.startswith("float")
+        self.is_complex = name.startswith("complex")
+        self.is_signed = "uint" not in name and name != "float8_e8m0fnu"
+
+    def __repr__(self) -> str:
+        return f"torch.{self._name}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return missing_name, ("rushlight", self._name)
+
+    def refuse(self) -> NoReturn:
+        _refuse(repr(self), alternative_to(repr(self)))
+
+
+def is_missing(value: object) -> bool:
+    return isinstance(value, _MissingName | MissingDType)
+
+
+def missing_name(module: str, name: str) -> Any:
+    """The stand-in or listed submodule `name` of one of Rushlight's modules."""
+    members = vars(sys.modules[module])
+    path = f"{module}.{name}".removeprefix("rushlight.")
+    if path in _MODULES:
+        return importlib.import_module(f"{module}.{name}")
+    if path in DTYPES:
+        return members.setdefault(name, MissingDType(name))
+    if advice := alternative_to(f"torch.{path}"):
+        return members.setdefault(name, _stand_in(f"torch.{path}", advice))
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+
+
+def missing_names(module: str) -> Callable[[str], Any]:
+    """A module's `__getattr__`."""
+    return lambda name: missing_name(module, name)
+
+
+class _Finder:
+    """Comes last among the import system's finders, so a module with a file always wins."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+        package, _, rest = name.partition(".")
+        if package != "rushlight" or rest not in _MODULES:
+            return None
+        return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        vars(module)["__getattr__"] = missing_names(module.__name__)
+
+
+sys.meta_path.append(_Finder())

@@ -1,0 +1,32 @@
+"""The `rushlight` command.
+
+Each subcommand is a module here with `add_arguments(parser)` and `run(arguments) -> exit status`.
+Only the chosen one is imported.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+COMMANDS = {
+    "info": "show the version, the CPU's features, the threads and the optional packages",
+    "check": "list the torch names that a program uses and Rushlight lacks",
+    "profile": "run a program, show where its time goes, and write an HTML report",
+    "install": "install packages that depend on torch, without PyTorch",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="rushlight", epilog="To run a PyTorch program: python -m rushlight script.py"
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="command")
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        if words[:1] == [name]:
+            command = importlib.import_module(f"{__name__}.{name}")
+            command.add_arguments(subparser)
+    arguments = parser.parse_args(words)
+    return command.run(arguments)

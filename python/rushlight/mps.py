@@ -1,0 +1,12 @@
+"""What programs ask about Apple's GPUs. As with CUDA, there is never a device."""
+
+# ruff: noqa: F401
+from rushlight.cuda import (
+    device_count,
+    empty_cache,
+    is_available,
+    is_bf16_supported,
+    is_initialized,
+    manual_seed,
+    manual_seed_all,
+)

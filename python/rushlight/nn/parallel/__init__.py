@@ -1,0 +1,28 @@
+"""Wrappers that spread a module over devices, of which there is only the CPU."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from rushlight._missing import missing_names
+from rushlight.nn.modules import Module
+
+
+class DataParallel(Module):
+    """With no accelerator it calls the module, and gives its keys the prefix `module.`."""
+
+    def __init__(
+        self,
+        module: Module,
+        device_ids: Sequence[object] | None = None,
+        output_device: object = None,
+        dim: int = 0,
+    ) -> None:
+        super().__init__()
+        self.module = module
+        self.device_ids: list[int] = []
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        return self.module(*inputs, **kwargs)
+
+
+__getattr__ = missing_names(__name__)
