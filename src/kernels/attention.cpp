@@ -148,27 +148,27 @@ constexpr int64_t kMostQueries = 144;
 constexpr int64_t kMostKeys = 256;
 
 // Short causal sequences take thin tiles, which skip more of what no query sees.
-template <class T>
-int64_t query_block(const Attention<T>& a) {
+template <class T, class Stored>
+int64_t query_block(const Attention<T, Stored>& a) {
   const int64_t most = a.causal && a.queries <= 256 ? 24 : kMostQueries;
   return std::min(a.queries, round_up(ceil_div(a.queries, ceil_div(a.queries, most)), kTileRows));
 }
 
 // An odd number of cache lines keeps the rows in different sets.
-template <class T>
-int64_t score_pitch(const Attention<T>& a) {
+template <class T, class Stored>
+int64_t score_pitch(const Attention<T, Stored>& a) {
   return round_up(std::min(a.keys, kMostKeys), 16) | 16;
 }
 
-template <class T>
-int64_t task_grain(const Attention<T>& a, int64_t queries) {
+template <class T, class Stored>
+int64_t task_grain(const Attention<T, Stored>& a, int64_t queries) {
   return grain_for(queries * a.keys * (a.key_size + a.value_size) / 4 + 500);
 }
 
 // A block of the queries of one head.
-template <class T>
+template <class T, class Stored = T>
 struct QueryBlock {
-  const Attention<T>& a;
+  const Attention<T, Stored>& a;
   int64_t sample;
   int64_t head;
   int64_t first;
@@ -189,15 +189,16 @@ struct QueryBlock {
   ScoreTile<T> score(int64_t key, T* space) const {
     const int64_t keys = std::min(kMostKeys, keys_seen() - key);
     const Matrix<T> scores{space, score_pitch(a), 1};
-    gemm_serial<T>({count, keys, a.key_size, by_query(a.query), by_key(a.key, key).transposed(),
-                    scores, by_query(a.mask).from(0, key), a.scale});
+    gemm_serial(Product<T, Stored>{count, keys, a.key_size, by_query(a.query),
+                                   by_key(a.key, key).transposed(), scores,
+                                   by_query(a.mask).from(0, key), a.scale});
     return {scores, count, keys, a.causal ? first - key + 1 : keys};
   }
 };
 
-template <class T>
-void attend_block(const QueryBlock<T>& block, Matrix<T> result, T* statistics, T* space) {
-  const Attention<T>& a = block.a;
+template <class T, class Stored>
+void attend_block(const QueryBlock<T, Stored>& block, Matrix<T> result, T* statistics, T* space) {
+  const Attention<T, Stored>& a = block.a;
   T largest[kMostQueries];
   T sums[kMostQueries];
   T factors[kMostQueries];
@@ -207,8 +208,9 @@ void attend_block(const QueryBlock<T>& block, Matrix<T> result, T* statistics, T
     const ScoreTile<T> tile = block.score(key, space);
     RUSHLIGHT_DISPATCH(weigh_scores<T>)(tile, largest, sums, factors);
     if (key > 0) RUSHLIGHT_DISPATCH(scale_rows<T>)(result, block.count, a.value_size, factors);
-    gemm_serial<T>({block.count, a.value_size, tile.keys, tile.scores, block.by_key(a.value, key),
-                    result, key > 0 ? result : Matrix<T>{}});
+    gemm_serial(Product<T, Stored>{block.count, a.value_size, tile.keys, tile.scores,
+                                   block.by_key(a.value, key), result,
+                                   key > 0 ? result : Matrix<T>{}});
   }
   for (int64_t i = 0; i < block.count; ++i) {
     statistics[2 * i] = sums[i] == 0 ? 0 : largest[i];
@@ -254,10 +256,32 @@ void clear(Matrix<T> matrix, int64_t rows, int64_t cols) {
   }
 }
 
+template <class T>
+void heads_to_rows(Heads<T>& heads, int64_t count) {
+  heads.first.row_stride = heads.head;
+  heads.head *= count;
+}
+
+// Lone queries of heads that share their keys become the queries of one head, so that the keys and
+// values are read once for them. A few at a time leave work for many threads.
+template <class T, class Stored>
+void join_sharing_heads(Attention<T, Stored>& a, Heads<T>& result) {
+  if (a.queries != 1 || a.causal) return;
+  int64_t count = 4;
+  while (a.heads / a.key_heads % count != 0) --count;
+  a.queries = count;
+  a.heads /= count;
+  heads_to_rows(a.query, count);
+  heads_to_rows(a.mask, count);
+  heads_to_rows(result, count);
+}
+
 }  // namespace
 
-template <class T>
-void attend(const Attention<T>& a, Heads<T> result, T* statistics) {
+template <class T, class Stored>
+void attend(const Attention<T, Stored>& attention, Heads<T> result, T* statistics) {
+  Attention<T, Stored> a = attention;
+  join_sharing_heads(a, result);
   const int64_t size = query_block(a);
   const int64_t blocks = ceil_div(a.queries, size);
   parallel_for(a.batch * a.heads * blocks, task_grain(a, size), [&](int64_t begin, int64_t end) {
@@ -266,8 +290,8 @@ void attend(const Attention<T>& a, Heads<T> result, T* statistics) {
       // Causal blocks grow in cost, so they are taken from both ends in turn.
       const int64_t turn = task % blocks;
       const int64_t first = (turn % 2 == 0 ? turn / 2 : blocks - 1 - turn / 2) * size;
-      const QueryBlock<T> block{a, task / blocks / a.heads, task / blocks % a.heads, first,
-                                std::min(size, a.queries - first)};
+      const QueryBlock<T, Stored> block{a, task / blocks / a.heads, task / blocks % a.heads, first,
+                                        std::min(size, a.queries - first)};
       attend_block(block, block.by_query(result), statistics + 2 * block.index(), space.data());
     }
   });
@@ -302,6 +326,8 @@ void attend_backward(const Attention<T>& a, Heads<const T> result, const T* stat
 }
 
 template void attend(const Attention<float>&, Heads<float>, float*);
+template void attend(const Attention<float, Float16>&, Heads<float>, float*);
+template void attend(const Attention<float, BFloat16>&, Heads<float>, float*);
 template void attend(const Attention<double>&, Heads<double>, double*);
 template void attend_backward(const Attention<float>&, Heads<const float>, const float*,
                               const AttentionGradients<float>&);

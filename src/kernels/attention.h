@@ -21,7 +21,8 @@ struct Heads {
 
 // softmax(scale * query key' + mask) value, where a query that can see no key gives zeros.
 // Consecutive heads of the query share each of the `key_heads`. No size is zero.
-template <class T>
+// With T = float, the keys and values may be `Stored` in a half type.
+template <class T, class Stored = T>
 struct Attention {
   int64_t batch = 0;
   int64_t heads = 0;
@@ -31,8 +32,8 @@ struct Attention {
   int64_t key_size = 0;
   int64_t value_size = 0;
   Heads<const T> query;
-  Heads<const T> key;
-  Heads<const T> value;
+  Heads<const Stored> key;
+  Heads<const Stored> value;
   // May be absent.
   Heads<const T> mask;
   T scale = 1;
@@ -43,8 +44,8 @@ struct Attention {
 // `statistics` receives two values for each sample, head and query: what was subtracted from its
 // scores, and the reciprocal of its softmax's sum. (A logsumexp would lose the second in a row that
 // is masked by a huge finite number.) The rows of `result` are contiguous.
-template <class T>
-void attend(const Attention<T>& attention, Heads<T> result, T* statistics);
+template <class T, class Stored>
+void attend(const Attention<T, Stored>& attention, Heads<T> result, T* statistics);
 
 template <class T>
 struct AttentionGradients {

@@ -28,6 +28,26 @@ constexpr int64_t kWidth = kTileVectors* kLanes<T>;
 template <class T>
 constexpr int64_t kLine = 64 / sizeof(T);
 
+template <class D, class B>
+HWY_INLINE hn::Vec<D> load_widened(D d, const B* from) {
+  if constexpr (std::is_same_v<B, hn::TFromD<D>>) {
+    return hn::LoadU(d, from);
+  } else if constexpr (hn::MaxLanes(D()) == 1) {
+    return hn::Set(d, static_cast<float>(*from));
+  } else if constexpr (std::is_same_v<B, BFloat16>) {
+    const auto bits = hn::LoadU(hn::Rebind<uint16_t, D>(), &from->bits);
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(hn::RebindToSigned<D>(), bits)));
+  } else if constexpr (HWY_TARGET == HWY_EMU128) {
+    // Highway's portable conversion knows neither infinities nor NaN.
+    float lanes[hn::MaxLanes(D())];
+    std::copy_n(from, hn::MaxLanes(D()), lanes);
+    return hn::LoadU(d, lanes);
+  } else {
+    const hn::Rebind<hwy::float16_t, D> halves;
+    return hn::PromoteTo(d, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from)));
+  }
+}
+
 // Up to kTileRows rows of a product. Rows past the end repeat the last one, and are not stored.
 template <class T>
 struct Band {
@@ -39,8 +59,8 @@ struct Band {
   const int64_t* depth_offsets;
 };
 
-template <class D, class T>
-HWY_INLINE void finish(D d, hn::Vec<D> sum, const Product<T>& p, int64_t row, int64_t col) {
+template <class D, class T, class B>
+HWY_INLINE void finish(D d, hn::Vec<D> sum, const Product<T, B>& p, int64_t row, int64_t col) {
   auto value = hn::Mul(sum, hn::Set(d, p.alpha));
   if (p.addend.data) {
     const T* addend = &p.addend(row, col);
@@ -77,10 +97,11 @@ struct Sums {
     }
   }
 
-  HWY_INLINE void add_term(const std::array<const T*, kTileRows>& a, int64_t offset, const T* b) {
+  template <class B>
+  HWY_INLINE void add_term(const std::array<const T*, kTileRows>& a, int64_t offset, const B* b) {
     hn::Vec<D> right[kVectors];
     RUSHLIGHT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-      right[v] = hn::LoadU(D(), b + v * kLanes<T>);
+      right[v] = load_widened(D(), b + v * kLanes<T>);
     }
     RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
       const auto left = hn::Set(D(), a[i][offset]);
@@ -117,6 +138,18 @@ struct Sums {
   }
 };
 
+template <class T, int kRows, int kVectors, class B>
+HWY_INLINE void finish_whole(Sums<T, kRows, kVectors>& sums, const Product<T, B>& p, int64_t row,
+                             int64_t col) {
+  if (p.alpha != 1) sums.scale(p.alpha);
+  if (p.addend.data && p.addend.col_stride == 0) {
+    sums.template add<true>(&p.addend(row, 0), p.addend.row_stride, p.beta);
+  } else if (p.addend.data) {
+    sums.template add<false>(&p.addend(row, 0) + col, p.addend.row_stride, p.beta);
+  }
+  sums.store(&p.c(row, 0) + col, p.c.row_stride);
+}
+
 template <class T, int kRows, int kVectors>
 HWY_NOINLINE void multiply_tile(const Product<T>& p, const Band<T>& band, const T* b, int64_t col) {
   const std::array<const T*, kTileRows> a = band.a;
@@ -152,13 +185,7 @@ HWY_NOINLINE void multiply_tile(const Product<T>& p, const Band<T>& band, const 
     sums.store(spilled, kWidth<T>);
     return finish_edge(spilled, p, band, col);
   }
-  if (p.alpha != 1) sums.scale(p.alpha);
-  if (p.addend.data && p.addend.col_stride == 0) {
-    sums.template add<true>(&p.addend(band.first, 0), p.addend.row_stride, p.beta);
-  } else if (p.addend.data) {
-    sums.template add<false>(&p.addend(band.first, col), p.addend.row_stride, p.beta);
-  }
-  sums.store(c, p.c.row_stride);
+  finish_whole(sums, p, band.first, col);
 }
 
 template <class T, int kRows, int kVectors = kTileVectors>
@@ -234,40 +261,76 @@ void multiply_by_lanes(const Product<T>& product) {
   }
 }
 
+#if HWY_TARGET != HWY_SCALAR
+template <class D>
+HWY_INLINE auto sum_of_blocks(D /*d*/, hn::Vec<D> x) {
+  if constexpr (hn::MaxLanes(D()) * sizeof(hn::TFromD<D>) == 16) {
+    return x;
+  } else {
+    const hn::Half<D> half;
+    return sum_of_blocks(half, hn::Add(hn::LowerHalf(half, x), hn::UpperHalf(half, x)));
+  }
+}
+#endif
+
+// Adds up the lanes of each column's sum. Four floats share their shuffles, which is much of the
+// work where the depth is that of an attention head.
+template <class D, class T>
+HWY_INLINE void total_each(D d, const hn::Vec<D> (&sums)[kDotColumns], T* totals) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (sizeof(T) == 4) {
+    using Four = hn::CappedTag<T, kDotColumns>;
+    const auto fold = [](hn::Vec<Four> x, hn::Vec<Four> y) HWY_ATTR {
+      return hn::Add(hn::InterleaveLower(Four(), x, y), hn::InterleaveUpper(Four(), x, y));
+    };
+    return hn::StoreU(fold(fold(sum_of_blocks(d, sums[0]), sum_of_blocks(d, sums[2])),
+                           fold(sum_of_blocks(d, sums[1]), sum_of_blocks(d, sums[3]))),
+                      Four(), totals);
+  }
+#endif
+  RUSHLIGHT_UNROLLED for (int j = 0; j < kDotColumns; ++j) {
+    totals[j] = hn::GetLane(hn::SumOfLanes(d, sums[j]));
+  }
+}
+
 // kRows rows of a against kDotColumns columns of b. Columns past the end repeat the last one.
-template <class T, int kRows>
-HWY_INLINE void multiply_dots(const Product<T>& p, int64_t row, int64_t col) {
+template <class T, int kRows, class B>
+HWY_INLINE void multiply_dots(const Product<T, B>& p, int64_t row, int64_t col) {
   const hn::ScalableTag<T> d;
   const hn::CappedTag<T, 1> one;
-  const T* b[kDotColumns];
-  hn::Vec<decltype(d)> sums[kDotColumns][kRows];
+  const B* b[kDotColumns];
+  hn::Vec<decltype(d)> sums[kRows][kDotColumns];
   // The terms that fill no whole vector come first, through a mask.
   const int64_t head = (p.depth - 1) % kLanes<T> + 1;
   const auto in_head = hn::FirstN(d, head);
   RUSHLIGHT_UNROLLED for (int j = 0; j < kDotColumns; ++j) {
     b[j] = &p.b(0, std::min(col + j, p.cols - 1));
     RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
-      const auto terms = hn::Mul(hn::LoadU(d, &p.a(row + i, 0)), hn::LoadU(d, b[j]));
-      sums[j][i] = hn::IfThenElseZero(in_head, terms);
+      const auto terms = hn::Mul(hn::LoadU(d, &p.a(row + i, 0)), load_widened(d, b[j]));
+      sums[i][j] = hn::IfThenElseZero(in_head, terms);
     }
   }
   const T* a = &p.a(row, 0);
   for (int64_t k = head; k < p.depth; k += kLanes<T>) {
     RUSHLIGHT_UNROLLED for (int j = 0; j < kDotColumns; ++j) {
-      const auto right = hn::LoadU(d, b[j] + k);
+      const auto right = load_widened(d, b[j] + k);
       RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
-        sums[j][i] = hn::MulAdd(hn::LoadU(d, a + i * p.a.row_stride + k), right, sums[j][i]);
+        sums[i][j] = hn::MulAdd(hn::LoadU(d, a + i * p.a.row_stride + k), right, sums[i][j]);
       }
     }
   }
   T totals[kRows][kDotColumns];
-  RUSHLIGHT_UNROLLED for (int j = 0; j < kDotColumns; ++j) {
-    RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
-      totals[i][j] = hn::GetLane(hn::SumOfLanes(d, sums[j][i]));
-    }
-  }
+  RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) total_each(d, sums[i], totals[i]);
   const int64_t cols = std::min<int64_t>(kDotColumns, p.cols - col);
+  const hn::CappedTag<T, kDotColumns> all;
+  const bool at_once = hn::MaxLanes(all) == kDotColumns && cols == kDotColumns &&
+                       p.c.col_stride == 1 &&
+                       (p.addend.col_stride == 0 || p.addend.col_stride == 1);
   for (int i = 0; i < kRows; ++i) {
+    if (at_once) {
+      finish(all, hn::LoadU(all, totals[i]), p, row + i, col);
+      continue;
+    }
     _Pragma("GCC unroll 1") for (int64_t j = 0; j < cols; ++j) {
       finish(one, hn::Set(one, totals[i][j]), p, row + i, col + j);
     }
@@ -293,9 +356,9 @@ void multiply_one_dot(const Product<T>& p) {
   finish(one, hn::Set(one, hn::GetLane(total)), p, 0, 0);
 }
 
-template <class T>
-void multiply_by_dots(const Product<T>& product) {
-  const Product<T> p = product;
+template <class T, class B = T>
+void multiply_by_dots(const Product<T, B>& product) {
+  const Product<T, B> p = product;
   for (int64_t col = 0; col < p.cols; col += kDotColumns) {
     int64_t row = 0;
     for (; row + 2 <= p.rows; row += 2) multiply_dots<T, 2>(p, row, col);
@@ -303,35 +366,42 @@ void multiply_by_dots(const Product<T>& product) {
   }
 }
 
-template <class D, class T>
-HWY_INLINE void sweep_columns(D d, const Product<T>& p, int64_t row, int64_t begin, int64_t end) {
+template <class D, class T, class B>
+HWY_INLINE void sweep_columns(D d, const Product<T, B>& p, int64_t row, int64_t begin,
+                              int64_t end) {
   for (int64_t col = begin; col < end; col += hn::MaxLanes(d)) {
     auto sum = hn::Zero(d);
     _Pragma("GCC unroll 1") for (int64_t k = 0; k < p.depth; ++k) {
-      sum = hn::MulAdd(hn::Set(d, p.a(row, k)), hn::LoadU(d, &p.b(k, 0) + col), sum);
+      sum = hn::MulAdd(hn::Set(d, p.a(row, k)), load_widened(d, &p.b(k, 0) + col), sum);
     }
     finish(d, sum, p, row, col);
   }
 }
 
-template <class T>
-void multiply_by_sweeps(const Product<T>& product) {
+template <int kRows, class T, class B>
+HWY_INLINE void sweep_rows(const Product<T, B>& p, int64_t row) {
   const hn::ScalableTag<T> d;
   constexpr int kVectors = 4;
-  const Product<T> p = product;
-  const int64_t whole = p.cols / (kVectors * kLanes<T>)*(kVectors * kLanes<T>);
-  for (int64_t row = 0; row < p.rows; ++row) {
-    for (int64_t col = 0; col < whole; col += kVectors * kLanes<T>) {
-      Sums<T, 1, kVectors> sums;
-      for (int64_t k = 0; k < p.depth; ++k) sums.add_term({&p.a(row, k)}, 0, &p.b(k, 0) + col);
-      RUSHLIGHT_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        finish(d, sums.at[0][v], p, row, col + v * kLanes<T>);
-      }
-    }
-    const int64_t vectors = p.cols / kLanes<T> * kLanes<T>;
-    sweep_columns(d, p, row, whole, vectors);
-    sweep_columns(hn::CappedTag<T, 1>(), p, row, vectors, p.cols);
+  const std::array<const T*, kTileRows> a{&p.a(row, 0), &p.a(row + kRows - 1, 0)};
+  int64_t col = 0;
+  for (; col + kVectors * kLanes<T> <= p.cols; col += kVectors * kLanes<T>) {
+    Sums<T, kRows, kVectors> sums;
+    for (int64_t k = 0; k < p.depth; ++k) sums.add_term(a, k * p.a.col_stride, &p.b(k, 0) + col);
+    finish_whole(sums, p, row, col);
   }
+  const int64_t vectors = p.cols / kLanes<T> * kLanes<T>;
+  for (int64_t i = row; i < row + kRows; ++i) {
+    sweep_columns(d, p, i, col, vectors);
+    sweep_columns(hn::CappedTag<T, 1>(), p, i, vectors, p.cols);
+  }
+}
+
+template <class T, class B = T>
+void multiply_by_sweeps(const Product<T, B>& product) {
+  const Product<T, B> p = product;
+  int64_t row = 0;
+  for (; row + 2 <= p.rows; row += 2) sweep_rows<2>(p, row);
+  if (row < p.rows) sweep_rows<1>(p, row);
 }
 
 template <class T>
@@ -368,6 +438,10 @@ constexpr Tiles<T> kTiles{
     multiply_by_dots<T>, multiply_one_dot<T>, multiply_by_sweeps<T>, pack<T>,
     copy_matrix<T>};
 
+template <class Half>
+constexpr HalfTiles<Half> kHalfTiles{multiply_by_dots<float, Half>,
+                                     multiply_by_sweeps<float, Half>};
+
 }  // namespace rushlight::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -379,6 +453,13 @@ const Tiles<T>& tiles() {
   return *RUSHLIGHT_DISPATCH(kTiles<T>);
 }
 
+template <class Half>
+const HalfTiles<Half>& half_tiles() {
+  return *RUSHLIGHT_DISPATCH(kHalfTiles<Half>);
+}
+
+template const HalfTiles<Float16>& half_tiles();
+template const HalfTiles<BFloat16>& half_tiles();
 template const Tiles<float>& tiles();
 template const Tiles<double>& tiles();
 

@@ -5,7 +5,9 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include "core/half.h"
 #include "kernels/matrix.h"
 
 namespace rushlight::kernels {
@@ -24,17 +26,20 @@ struct Gather {
 };
 
 // c = alpha * a b + beta * addend. The addend may be absent, broadcast by zero strides, or c.
-template <class T>
+// b alone may be of a half type B, whose values are widened as they are read.
+template <class T, class B = T>
 struct Product {
+  using Factor = std::conditional_t<sizeof(T) < sizeof(float), float, T>;
+
   int64_t rows = 0;
   int64_t cols = 0;
   int64_t depth = 0;
   Matrix<const T> a;
-  Matrix<const T> b;
+  Matrix<const B> b;
   Matrix<T> c;
   Matrix<const T> addend = {};
-  T alpha = 1;
-  T beta = 1;
+  Factor alpha = 1;
+  Factor beta = 1;
   Gather gather = {};
 
   // Not for a gathered product.
@@ -60,8 +65,16 @@ struct Product {
   // The terms from `first` on. All slices but the first add to what c holds.
   Product slice(int64_t first, int64_t count) const {
     const Matrix<const T> earlier = first == 0 ? addend : c;
-    return {rows, cols,    count, a.from(0, first),         b.from(first, 0),
-            c,    earlier, alpha, first == 0 ? beta : T(1), gather.from(0, first)};
+    return {rows,
+            cols,
+            count,
+            a.from(0, first),
+            b.from(first, 0),
+            c,
+            earlier,
+            alpha,
+            first == 0 ? beta : Factor(1),
+            gather.from(0, first)};
   }
 };
 
@@ -92,5 +105,15 @@ struct Tiles {
 // The active target's loops, for float and double.
 template <class T>
 const Tiles<T>& tiles();
+
+// The loops of the same names that widen a Float16 or BFloat16 b in registers.
+template <class Half>
+struct HalfTiles {
+  void (*multiply_by_dots)(const Product<float, Half>& product);
+  void (*multiply_by_sweeps)(const Product<float, Half>& product);
+};
+
+template <class Half>
+const HalfTiles<Half>& half_tiles();
 
 }  // namespace rushlight::kernels

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 #include <tuple>
+#include <type_traits>
 
 #include "ops/define.h"
 #include "ops/tracking.h"
@@ -70,8 +71,8 @@ struct Tiled {
           sizes_with(key.size(2)));
   }
 
-  template <class T>
-  kernels::Attention<T> problem() const {
+  template <class T, class Stored = T>
+  kernels::Attention<T, Stored> problem() const {
     const auto masks = mask.defined() ? heads_of<const T>(expand(mask, sizes_with(key.size(2))))
                                       : kernels::Heads<const T>();
     return {query.size(0),
@@ -82,8 +83,8 @@ struct Tiled {
             key.size(3),
             value.size(3),
             heads_of<const T>(query),
-            heads_of<const T>(key),
-            heads_of<const T>(value),
+            heads_of<const Stored>(key),
+            heads_of<const Stored>(value),
             masks,
             static_cast<T>(scale),
             causal};
@@ -96,7 +97,8 @@ Tensor allocate_like(const Tensor& model) {
   return allocate_strided(model.sizes(), strides, model.options());
 }
 
-// The result lies in memory as the query does, so that merging its heads again is a view.
+// The result lies in memory as the query does, so that merging its heads again is a view. A float32
+// query may meet keys and values of a half type, unless gradients are wanted.
 std::tuple<Tensor, Tensor> attend_in_tiles(const Tensor& query, const Tensor& key,
                                            const Tensor& value, const Tensor& mask, bool causal,
                                            double scale) {
@@ -106,8 +108,10 @@ std::tuple<Tensor, Tensor> attend_in_tiles(const Tensor& query, const Tensor& ke
                          ? allocate_like(query)
                          : allocate(tiled.sizes_with(value.size(3)), query.options());
   const Tensor statistics = allocate(tiled.sizes_with(2), query.options());
-  visit<float, double>(query.dtype(), [&]<class T>() {
-    if (out.has_data()) kernels::attend(tiled.problem<T>(), heads_of<T>(out), statistics.data<T>());
+  visit<float, double, Float16, BFloat16>(key.dtype(), [&]<class Stored>() {
+    using T = std::conditional_t<std::is_same_v<Stored, double>, double, float>;
+    if (!out.has_data()) return;
+    kernels::attend(tiled.problem<T, Stored>(), heads_of<T>(out), statistics.data<T>());
   });
   return {out, statistics};
 }
@@ -181,14 +185,21 @@ Tensor with_samples_and_heads(const Tensor& tensor, Ints lead) {
   return reshape(expand(tensor, joined(lead, matrix)), joined({-1, heads}, matrix));
 }
 
+// The query and the mask are already widened.
 Tensor attend_widened(const Tensor& query, Tensor key, Tensor value, const Tensor& mask,
                       double dropout_p, bool causal, double scale, bool grouped) {
   const bool tiles = dropout_p == 0 && query.numel() > 0 && key.numel() > 0 && value.numel() > 0 &&
                      !(may_be_differentiated(mask) && is_inexact(mask.dtype()));
-  if (tiles && query.dim() == 4 && key.sizes().drop_last() == value.sizes().drop_last() &&
-      key.dim() == 4 && query.size(0) == key.size(0) && (grouped || query.size(1) == key.size(1))) {
-    return std::get<0>(_tiled_attention(query, key, value, mask, causal, scale));
+  const bool as_given = tiles && query.dim() == 4 && key.dim() == 4 &&
+                        key.sizes().drop_last() == value.sizes().drop_last() &&
+                        query.size(0) == key.size(0) && (grouped || query.size(1) == key.size(1));
+  // Widening a long cache would take longer than attending to it.
+  if (!as_given || may_be_differentiated(query) || may_be_differentiated(key) ||
+      may_be_differentiated(value)) {
+    key = cast(key, query.dtype());
+    value = cast(value, query.dtype());
   }
+  if (as_given) return std::get<0>(_tiled_attention(query, key, value, mask, causal, scale));
   if (grouped) {
     key = repeat_heads(key, query.size(-3));
     value = repeat_heads(value, query.size(-3));
@@ -225,10 +236,10 @@ const Op scaled_dot_product_attention_op =
           const DType dtype = query.dtype();
           const DType wide = is_half(dtype) ? DType::Float32 : dtype;
           const auto size = static_cast<double>(std::max<int64_t>(query.size(-1), 1));
-          return cast(attend_widened(cast(query, wide), cast(key, wide), cast(value, wide),
-                                     additive_mask(mask, dtype, wide), dropout_p, causal,
-                                     scale.value_or(1 / std::sqrt(size)), grouped),
-                      dtype);
+          return cast(
+              attend_widened(cast(query, wide), key, value, additive_mask(mask, dtype, wide),
+                             dropout_p, causal, scale.value_or(1 / std::sqrt(size)), grouped),
+              dtype);
         })
         .in_nn();
 

@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "core/threads.h"
-#include "kernels/cast.h"
 #include "kernels/gemm.h"
 #include "ops/define.h"
 
@@ -12,8 +11,6 @@ namespace rushlight {
 namespace {
 
 using kernels::Batch;
-
-constexpr int64_t kWidenedAtOnce = 1 << 15;
 
 // A tensor seen as a batch of matrices. A vector is one row on the left, one column on the right.
 struct Factor {
@@ -99,23 +96,24 @@ struct Loops {
 
 template <class T>
 kernels::Product<T> first_product(const Loops& loops, const Factor& left, const Factor& right,
-                                  const T* right_data, const Blend& blend, const Tensor& out) {
-  const T alpha = blend.alpha.to<T>();
+                                  const Blend& blend, const Tensor& out) {
+  using Number = typename kernels::Product<T>::Factor;
+  const auto alpha = blend.alpha.to<Number>();
   return {loops.rows.count,
           right.length,
-          alpha == T(0) ? 0 : left.depth,
+          alpha == Number(0) ? 0 : left.depth,
           {left.tensor.data<T>(), loops.rows.a, left.depth_stride},
-          {right_data, right.depth_stride, right.stride},
+          {right.tensor.data<T>(), right.depth_stride, right.stride},
           {out.data<T>(), loops.rows.c, 1},
           {blend.addend.data_or_null<T>(), loops.rows.addend, loops.addend_col},
           alpha,
-          blend.beta.to<T>()};
+          blend.beta.to<Number>()};
 }
 
 template <class T>
 void run_product(const Factor& left, const Factor& right, const Blend& blend, const Tensor& out) {
   const Loops loops(left, right, blend.addend, out);
-  const auto first = first_product<T>(loops, left, right, right.tensor.data<T>(), blend, out);
+  const auto first = first_product<T>(loops, left, right, blend, out);
   if (loops.batches.empty()) return kernels::gemm(first);
   const Batch& inner = loops.batches[0];
   const int64_t outputs = inner.count * first.rows * first.cols;
@@ -146,33 +144,11 @@ Tensor widened(const Tensor& tensor, DType dtype) {
                 tensor.sizes());
 }
 
-// A few rows against a large half-precision matrix, as in running a language model, spend their
-// time reading the matrix. It is widened a few columns at a time, which never leave the cache.
-bool widens_by_columns(const Factor& left, const Factor& right) {
-  return is_half(right.tensor.dtype()) && right.tensor.dim() == 2 && right.tensor.has_data() &&
-         right.depth_stride == 1 && right.tensor.numel() > kWidenedAtOnce &&
-         left.tensor.is_contiguous() && left.tensor.numel() <= 64 * left.depth;
-}
-
-void run_by_columns(const Factor& left, const Factor& right, const Blend& blend,
-                    const Tensor& out) {
-  const kernels::Product<float> whole =
-      first_product<float>(Loops(left, right, blend.addend, out), left, right, nullptr, blend, out);
-  const int64_t width = round_up(ceil_div(kWidenedAtOnce, right.depth), 12);
-  const int64_t size = right.tensor.itemsize();
-  char* const halves = right.tensor.bytes();
-  parallel_for(ceil_div(right.length, width), 1, [&](int64_t begin, int64_t end) {
-    const Scratch<float> wide(width * right.depth);
-    for (int64_t col = begin * width; col < end * width; col += width) {
-      auto part = whole.block(0, whole.rows, col, std::min(width, right.length - col));
-      kernels::cast_plane(
-          {reinterpret_cast<char*>(wide.data()), DType::Float32, 4, 4 * right.depth},
-          {halves + col * right.stride * size, right.tensor.dtype(), size, right.stride * size},
-          part.cols, right.depth);
-      part.b = {wide.data(), 1, right.depth};
-      kernels::gemm_serial(part);
-    }
-  });
+// Thin products are faster through the float32 loops that are made for them.
+bool suits_half_kernel(const Factor& left, const Factor& right, const Blend& blend) {
+  constexpr int64_t kLeastSide = 16;
+  return left.depth >= kLeastSide && std::max(left.length, right.length) >= kLeastSide &&
+         blend.alpha.to<float>() != 0;
 }
 
 Tensor multiply(const Tensor& a, const Tensor& b, Factor::Side side, const Blend& blend) {
@@ -189,20 +165,14 @@ Tensor multiply(const Tensor& a, const Tensor& b, Factor::Side side, const Blend
           "alpha={} and beta={} cannot scale operands of {}", blend.alpha, blend.beta, dtype);
     if (blend.beta.equals(0)) return multiply(a, b, side, {{}, 1, blend.alpha});
   }
-  if (is_half(dtype) || (is_integer(dtype) && dtype != DType::Int64)) {
+  if (is_half(dtype) ? !suits_half_kernel(left, right, blend)
+                     : is_integer(dtype) && dtype != DType::Int64) {
     const DType wide = is_half(dtype) ? DType::Float32 : DType::Int64;
-    const Tensor wide_a = widened(a, wide);
     const Blend wide_blend{widened(blend.addend, wide), blend.beta, blend.alpha};
-    const bool is_bias = !blend.addend.defined() || blend.addend.dim() <= 1;
-    if (!is_bias || !widens_by_columns(left, right)) {
-      return cast(multiply(wide_a, widened(b, wide), side, wide_blend), dtype);
-    }
-    const Tensor out = allocate(sizes, a.options(wide));
-    if (out.has_data()) run_by_columns({wide_a, Factor::Left}, right, wide_blend, out);
-    return cast(out, dtype);
+    return cast(multiply(widened(a, wide), widened(b, wide), side, wide_blend), dtype);
   }
   Tensor out = allocate(sizes, a.options());
-  visit<float, double, int64_t, Complex64, Complex128>(dtype, [&]<class T>() {
+  visit<float, double, Float16, BFloat16, int64_t, Complex64, Complex128>(dtype, [&]<class T>() {
     if (out.has_data()) run_product<T>(left, right, blend, out);
   });
   return out;

@@ -1,6 +1,6 @@
 from math import inf
 
-from tests.ops.table import FLOATING, FLOATS, Mask, S, T, op
+from tests.ops.table import FLOATING, FLOATS, HALVES, Mask, S, T, op
 
 
 def operands(lead, queries, keys, size, value_size=None):
@@ -26,6 +26,7 @@ op(
     S(*SMALL, T(values=[[0, -inf, 1, 2], [-inf] * 4, [0] * 4], grad=False)).only(*FLOATS),
     S(*SMALL, T(2, 1, 3, 4)),
     S(T(2, 4, 3, 5), T(2, 2, 6, 5), T(2, 2, 6, 5), enable_gqa=True, is_causal=True),
+    S(T(2, 6, 1, 5), T(2, 2, 6, 5), T(2, 2, 6, 3), T(6, 1, 6, grad=False), enable_gqa=True),
     S(T(4, 3, 5), T(2, 6, 5), T(1, 6, 5), enable_gqa=True),
     S(T(2, 3, 3, 5), T(1, 3, 4, 5), T(1, 1, 4, 5)),
     S(*operands((2, 3), 3, 0, 5)),
@@ -53,3 +54,29 @@ op(
         S(T(1, 4, 3, 5), T(1, 3, 3, 5), T(1, 3, 3, 5), enable_gqa=True),
     ],
 )
+
+
+def with_cache(queries, heads, keys, size):
+    """The cache has two heads, and room for more tokens."""
+    cache = T(2, 2, keys + 9, size, grad=False, convert=lambda x: x[:, :, :keys])
+    return T(2, heads, queries, size, grad=False), cache, cache
+
+
+for dtype in ("float32", *HALVES):
+    op(
+        f"decoding_{dtype}",
+        S(*with_cache(1, 4, 5, 3), enable_gqa=True),
+        call=lambda lib, *args, **kwargs: lib.nn.functional.scaled_dot_product_attention(
+            *args, **kwargs
+        ),
+        dtypes=[dtype],
+        without="gradient second layout_strides",
+        tolerance=2,
+        large=[
+            S(*with_cache(1, 2, 513, 64), Mask(2, 1, 1, 513)),
+            S(*with_cache(1, 16, 301, 41), Mask(2, 16, 1, 301), enable_gqa=True),
+            S(*with_cache(1, 14, 70, 32), is_causal=True, enable_gqa=True),
+            S(*with_cache(3, 6, 300, 40), T(3, 300, grad=False), enable_gqa=True),
+            S(*with_cache(40, 2, 300, 24)),
+        ],
+    )

@@ -90,6 +90,28 @@ op(
     ],
     errors=[S(T(4), T(2, 3), T(3, 5)), S(T(2, 2, dtype="float64"), T(2, 2), T(2, 2))],
 )
+
+HALF_EDGES = [
+    (1, 37, 1001),  # widened in registers, by dots or by sweeps
+    (3, 4101, 70),  # ... in two slices
+    (15, 300, 131),  # many rows of dots
+    (203, 50, 3),  # the transposed product
+    (33, 801, 523),  # widened by panels
+    (391, 17, 70),  # two cells of rows
+]
+for dtype in HALVES:
+    op(
+        f"addmm_{dtype}",
+        *blends(T(3, 17), T(17, 35), 3, 35)[:3],
+        call=lambda lib, *args, **kwargs: lib.addmm(*args, **kwargs),
+        dtypes=[dtype],
+        without="gradient second",
+        large=[
+            S(Positive(columns), *sample.args, beta=0.5, alpha=0.3)
+            for rows, depth, columns in HALF_EDGES
+            for sample in in_every_layout(rows, depth, columns)
+        ],
+    )
 op("baddbmm", *blends(T(2, 3, 4), T(2, 4, 5), 2, 3, 5), dtypes=NUMBERS)
 # PyTorch's addbmm_ alone resizes its tensor, where ours raises as every other in-place form does.
 op("addbmm", *blends(T(2, 3, 4), T(2, 4, 5), 3, 5), dtypes=NUMBERS, without="inplace")
@@ -105,6 +127,7 @@ op(
         for right in [(4,), (4, 6), (2, 4, 6), (1, 2, 4, 1)]
     ),
     S(T(2, 0, 4), T(4, 3)),
+    S(T(2, 1, 18, 17), T(3, 17, 2)).only(*HALVES),
     S(T(2, 3, 0), T(0)),
     dtypes=NUMBERS,
     large=[
