@@ -95,6 +95,13 @@ class TypedStorage(metaclass=_ByDtype):
         self._untyped_storage.resize_(size * self.dtype.itemsize)
         return self
 
+    def share_memory_(self) -> TypedStorage:
+        self._untyped_storage.share_memory_()
+        return self
+
+    def is_shared(self) -> bool:
+        return self._untyped_storage.is_shared()
+
     def __getitem__(self, index: int) -> Any:
         if isinstance(index, slice):
             raise RuntimeError("only an UntypedStorage can be sliced")
@@ -236,8 +243,8 @@ def _from_file(filename: Any, shared: bool = False, nbytes: int = 0) -> UntypedS
     with open(filename, "a+b" if shared else "rb") as file:
         if shared and file.tell() < nbytes:
             file.truncate(nbytes)
-        return (
-            _io.Source.from_descriptor(file.fileno()).map(nbytes, shared)
-            if nbytes
-            else UntypedStorage()
-        )
+        if not nbytes:
+            return UntypedStorage()
+        if shared:
+            return UntypedStorage._open_shared(file.fileno(), nbytes)  # type: ignore[attr-defined]
+        return _io.Source.from_descriptor(file.fileno()).map(nbytes, False)

@@ -1,6 +1,7 @@
 // UntypedStorage: the bytes behind a tensor.
 #include "bindings/casters.h"
 #include "bindings/from_data.h"
+#include "core/shared_memory.h"
 #include "ops/ops.h"
 
 namespace rushlight::python {
@@ -74,6 +75,25 @@ void bind_storage(nb::module_& module) {
       .def("__repr__", [](nb::handle self) { return python_function("_describe")(self); })
       .def_static("from_buffer", forwarding_to("_from_buffer"))
       .def_static("from_file", forwarding_to("_from_file"))
+      .def("is_shared", [](Self self) { return shared_descriptor(*self.storage).has_value(); })
+      .def("_shared_descriptor", [](Self self) { return shared_descriptor(*self.storage); })
+      .def_static("_open_shared",
+                  [](int descriptor, int64_t nbytes) {
+                    return StorageObject{open_shared_memory(descriptor, nbytes)};
+                  })
+      .def(
+          "share_memory_",
+          [](Self self) -> Self {
+            // From now on the standard library's queues and processes must pass tensors by sharing.
+            nb::module_::import_("rushlight.multiprocessing.reductions");
+            share_memory(*self.storage);
+            return self;
+          },
+          nb::rv_policy::none)
+      .def("cpu",
+           [](Self self) {
+             return StorageObject{to(bytes_of(self), Device(DeviceType::CPU)).storage()};
+           })
       .def(
           "resize_",
           [](Self self, int64_t nbytes) -> Self {

@@ -32,6 +32,8 @@ class Storage final : public RefCounted {
   std::atomic<uint32_t> version{0};
 
  private:
+  friend void share_memory(Storage& storage);
+
   void free_data();
 
   char* data_ = nullptr;

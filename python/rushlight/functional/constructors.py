@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 __all__ = [
     "as_tensor",
     "asarray",
+    "detach_",
+    "from_file",
     "from_numpy",
     "frombuffer",
     "get_device",
@@ -70,10 +72,36 @@ def frombuffer(
     return _C._from_buffer(buffer, dtype, count, offset).requires_grad_(requires_grad)
 
 
+def from_file(
+    filename: str,
+    shared: bool | None = None,
+    size: int = 0,
+    *,
+    dtype: _C.dtype | None = None,
+    layout: _C.layout | None = None,
+    device: Any = None,
+    requires_grad: bool = False,
+    pin_memory: bool = False,
+) -> Tensor:
+    """The first `size` elements of a file, mapped. If `shared`, writes reach the file."""
+    from rushlight.storage import _from_file
+
+    result = ops.empty(0, dtype=dtype, layout=layout, device=device or "cpu")
+    if size < 0:
+        raise RuntimeError(f"from_file: the size cannot be negative, but it is {size}")
+    try:
+        storage = _from_file(filename, bool(shared), size * result.element_size())
+    except OSError as error:
+        raise RuntimeError(f"from_file: {error}") from error
+    return result.set_(storage).requires_grad_(requires_grad)
+
+
 def _sharing(obj: Any, dtype: _C.dtype | None) -> Tensor | None:
     """A tensor on the object's own memory, if it has any."""
     if isinstance(obj, Tensor):
         return obj
+    if isinstance(obj, _C.UntypedStorage):
+        return ops.empty(0, dtype=dtype or _C.uint8, device=obj.device).set_(obj)
     if _C._is_numpy_array(obj):
         return _C._from_numpy(obj)
     if _C._is_numpy_scalar(obj):
@@ -140,6 +168,7 @@ def _as_function(name: str) -> Any:
 
 
 numel = _as_function("numel")
+detach_ = _as_function("detach_")
 get_device = _as_function("get_device")
 is_complex = _as_function("is_complex")
 is_conj = _as_function("is_conj")

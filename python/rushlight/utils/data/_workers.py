@@ -8,8 +8,6 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import io
-import multiprocessing
 import os
 import pickle
 import queue
@@ -24,34 +22,20 @@ from multiprocessing.connection import wait
 from typing import Any, NoReturn
 
 import rushlight
-from rushlight import Tensor
+from rushlight import multiprocessing
 from rushlight.utils.data import _fetch
+from rushlight.utils.data._transport import Parcel, receive
 
 _GRACE_SECONDS = 1.0
 
 
-class _BatchPickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """A view would otherwise carry all of its base, which may be the whole dataset."""
-        is_dense = type(value) is Tensor and value.layout == rushlight.strided
-        if is_dense and value.untyped_storage().nbytes() > value.numel() * value.element_size():
-            return value.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
-        return NotImplemented
-
-
-def _encoded(kind: str, payload: Any) -> memoryview:
-    buffer = io.BytesIO()
-    _BatchPickler(buffer, pickle.HIGHEST_PROTOCOL).dump((kind, payload))
-    return buffer.getbuffer()
-
-
-def _encoded_error(error: Exception, worker: int) -> memoryview:
+def _encoded_error(error: Exception, worker: int) -> Parcel:
     kind, trace = type(error), "".join(traceback.format_exception(error))
     message = f"Caught {kind.__name__} in DataLoader worker process {worker}.\nOriginal {trace}"
     try:
-        return _encoded("error", (kind, message))
+        return Parcel(("error", (kind, message)))
     except Exception:  # The class cannot be pickled.
-        return _encoded("error", (RuntimeError, message))
+        return Parcel(("error", (RuntimeError, message)))
 
 
 class _Verbatim(str):
@@ -80,7 +64,7 @@ def _work(
     pipe: Any, fetcher: _fetch.Fetcher, worker: int, count: int, seed: int, prepare: Any
 ) -> None:
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    replies: queue.SimpleQueue[memoryview] = queue.SimpleQueue()
+    replies: queue.SimpleQueue[Parcel] = queue.SimpleQueue()
     stopping = threading.Event()
 
     def listen() -> None:
@@ -96,7 +80,7 @@ def _work(
     def answer() -> None:
         with contextlib.suppress(OSError):
             while True:
-                pipe.send_bytes(replies.get())
+                replies.get().send(pipe)
 
     for task in listen, answer:
         threading.Thread(target=task, daemon=True).start()
@@ -112,9 +96,9 @@ def _work(
                 if request[0] != epoch:
                     fetcher.start_epoch()
                     epoch = request[0]
-                replies.put(_encoded("batch", fetcher.fetch(request[1])))
+                replies.put(Parcel(("batch", fetcher.fetch(request[1]))))
             except StopIteration:
-                replies.put(_encoded("end", None))
+                replies.put(Parcel(("end", None)))
             except Exception as error:
                 replies.put(_encoded_error(error, worker))
 
@@ -167,10 +151,10 @@ class WorkerPool:
         for key in self._keys:
             self._pending.append(worker)
             with contextlib.suppress(OSError):  # Receiving will say how the worker died.
-                self._pipes[worker].send((self._epoch, key))
+                self._pipes[worker].send_bytes(pickle.dumps((self._epoch, key)))
             break
 
-    def _receive(self) -> tuple[int, bytes]:
+    def _receive(self) -> tuple[int, bytes, list[memoryview]]:
         awaited = [self._pending[0]] if self._in_order else list(self._pending)
         sentinels = [process.sentinel for process in self._processes]
         ready = wait([*{self._pipes[worker] for worker in awaited}, *sentinels], self._timeout)
@@ -182,7 +166,7 @@ class WorkerPool:
         else:
             try:
                 self._pending.remove(worker)
-                return worker, self._pipes[worker].recv_bytes()
+                return worker, *receive(self._pipes[worker])
             except (EOFError, OSError):
                 pass
             except BaseException:  # Half a message may have been read.
@@ -202,8 +186,8 @@ class WorkerPool:
 
     def __next__(self) -> Any:
         while self._pending:
-            worker, message = self._receive()
-            kind, payload = pickle.loads(message)
+            worker, message, buffers = self._receive()
+            kind, payload = pickle.loads(message, buffers=buffers)
             if kind == "end":
                 continue
             self._request(worker)
