@@ -28,4 +28,5 @@ from rushlight._C import (
 
 short, int, long = int16, int32, int64
 half, float, double = float16, float32, float64
+legacy_contiguous_format = contiguous_format
 cfloat, cdouble = complex64, complex128

@@ -9,11 +9,14 @@ from rushlight import _C
 
 __all__ = [
     "are_deterministic_algorithms_enabled",
+    "get_deterministic_debug_mode",
     "get_float32_matmul_precision",
     "get_num_interop_threads",
     "is_deterministic_algorithms_warn_only_enabled",
     "set_default_device",
+    "set_deterministic_debug_mode",
     "set_float32_matmul_precision",
+    "set_flush_denormal",
     "set_num_interop_threads",
     "use_deterministic_algorithms",
 ]
@@ -36,6 +39,23 @@ def are_deterministic_algorithms_enabled() -> bool:
 
 def is_deterministic_algorithms_warn_only_enabled() -> bool:
     return _deterministic[1]
+
+
+def set_deterministic_debug_mode(debug_mode: int | str) -> None:
+    levels = {0: 0, 1: 1, 2: 2, "default": 0, "warn": 1, "error": 2}
+    if debug_mode not in levels:
+        raise RuntimeError(f"the debug mode must be one of {[*levels]}, not {debug_mode!r}")
+    use_deterministic_algorithms(levels[debug_mode] > 0, warn_only=levels[debug_mode] == 1)
+
+
+def get_deterministic_debug_mode() -> int:
+    is_enabled, only_warns = _deterministic
+    return 2 - only_warns if is_enabled else 0
+
+
+def set_flush_denormal(mode: bool) -> bool:
+    """Tells whether the mode could be set: kernels always keep denormals."""
+    return not mode
 
 
 def set_float32_matmul_precision(precision: str) -> None:

@@ -12,6 +12,7 @@ from rushlight.nn.functional.class_losses import *
 from rushlight.nn.functional.dropouts import *
 from rushlight.nn.functional.element_losses import *
 from rushlight.nn.functional.embeddings import *
+from rushlight.nn.functional.grouped import *
 from rushlight.nn.functional.margin_losses import *
 from rushlight.nn.functional.normalization import *
 from rushlight.nn.functional.patches import *

@@ -93,7 +93,9 @@ def attend(
     if add_zero:
         extras.append((key.new_zeros(1, 1, heads * key.shape[3]),) * 2)
     for pair in extras:
-        extra_key, extra_value = (split_heads(x).expand(batch, -1, -1, -1) for x in pair)
+        extra_key, extra_value = (
+            split_heads(x.view(1, -1)).expand(batch, -1, -1, -1) for x in pair
+        )
         key, value = rushlight.cat([key, extra_key], 2), rushlight.cat([value, extra_value], 2)
 
     # The hint lets the kernel skip half the scores, unless something else changes the mask.

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
-import rushlight
 from rushlight import Tensor
-from rushlight.nn import functional as F
+from rushlight._C import _VariableFunctions as ops
 from rushlight.nn import init
 from rushlight.nn.modules.utils import Layer, new_parameter
 from rushlight.nn.utils.rnn import PackedSequence
@@ -17,40 +15,15 @@ __all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNBase", "RNNCell", "R
 
 
 State = tuple[Tensor, ...]
-# A step takes the projected input, the projected hidden state and the state, and gives the next.
-Step = Callable[[Tensor, Tensor, State], State]
 
-
-def _lstm_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    admit, keep, candidate, emit = (from_input + from_hidden).chunk(4, -1)
-    cell = keep.sigmoid() * state[1] + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell
-
-
-def _gru_step(from_input: Tensor, from_hidden: Tensor, state: State) -> State:
-    size = state[0].shape[-1]
-    (gates, new), (hidden_gates, hidden_new) = (
-        x.split(2 * size, -1) for x in (from_input, from_hidden)
-    )
-    reset, keep = (gates + hidden_gates).sigmoid().chunk(2, -1)
-    candidate = (new + reset * hidden_new).tanh()
-    return (candidate + keep * (state[0] - candidate),)
-
-
-# Each mode's number of gates, and its step.
-_MODES: dict[str, tuple[int, Step]] = {
-    "LSTM": (4, _lstm_step),
-    "GRU": (3, _gru_step),
-    "RNN_TANH": (1, lambda x, h, state: ((x + h).tanh(),)),
-    "RNN_RELU": (1, lambda x, h, state: ((x + h).relu(),)),
-}
+_GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
 
 
 class _Recurrent(Layer):
     def _add_weights(self, suffix: str, inputs: int, hidden: int, device: Any, dtype: Any) -> None:
-        if self.mode not in _MODES:
-            raise ValueError(f"the mode must be one of {[*_MODES]}, got {self.mode!r}")
-        rows = _MODES[self.mode][0] * self.hidden_size
+        if self.mode not in _GATES:
+            raise ValueError(f"the mode must be one of {[*_GATES]}, got {self.mode!r}")
+        rows = _GATES[self.mode] * self.hidden_size
         shapes = {
             "weight_ih": (rows, inputs),
             "weight_hh": (rows, hidden),
@@ -131,47 +104,19 @@ class RNNBase(_Recurrent):
     def flatten_parameters(self) -> None:
         """A hint for cuDNN; on a CPU the weights are used where they lie."""
 
-    def _sweep(
-        self, rows: Tensor, sizes: list[int], state: State, suffix: str
-    ) -> tuple[Tensor, State]:
-        """One layer in one direction, over packed rows; `sizes` counts the rows of each step."""
-        weight_ih, weight_hh, bias_ih, bias_hh, projection = self._weights(suffix)
-        advance, direction = _MODES[self.mode][1], -1 if suffix.endswith("reverse") else 1
-        batch, outputs = sizes[0], []
-        for from_input in F.linear(rows, weight_ih, bias_ih).split(sizes)[::direction]:
-            count = from_input.shape[0]
-            live = state if count == batch else tuple(part[:count] for part in state)
-            live = advance(from_input, F.linear(live[0], weight_hh, bias_hh), live)
-            if projection is not None:
-                live = F.linear(live[0], projection), live[1]
-            outputs.append(live[0])
-            if count < batch:  # Sequences that have ended, or not yet begun, keep their state.
-                live = tuple(
-                    rushlight.cat([a, b[count:]]) for a, b in zip(live, state, strict=True)
-                )
-            state = live
-        return rushlight.cat(outputs[::direction]), state
-
-    def _run(self, rows: Tensor, sizes: list[int], first: State) -> tuple[Tensor, State]:
-        finals: list[State] = []
-        for layer in range(self.num_layers):
-            if layer:
-                rows = F.dropout(rows, self.dropout, self.training)
-            outputs = []
-            for suffix in self._suffixes(layer):
-                start = tuple(part[len(finals)] for part in first)
-                output, final = self._sweep(rows, sizes, start, suffix)
-                outputs.append(output)
-                finals.append(final)
-            rows = rushlight.cat(outputs, 1) if self.bidirectional else outputs[0]
-        return rows, tuple(map(rushlight.stack, zip(*finals, strict=True)))
+    def _run(self, inputs: list[Tensor], state: State, *layout: bool) -> tuple[Tensor, State]:
+        weights = [weight for sweep in self.all_weights for weight in sweep]
+        options = self.bias, self.num_layers, self.dropout, self.training, self.bidirectional
+        first = state if self.mode == "LSTM" else state[0]
+        results = getattr(ops, self.mode.lower())(*inputs, first, weights, *options, *layout)
+        return results[0], results[1:]
 
     def _forward_packed(self, input: PackedSequence, hx: Any, sweeps: int) -> tuple[Any, State]:
-        sizes, hidden = input.batch_sizes.tolist(), self.proj_size or self.hidden_size
-        state = self._first_state(hx, input.data, (sweeps, sizes[0]), hidden)
+        batch, hidden = int(input.batch_sizes[0]), self.proj_size or self.hidden_size
+        state = self._first_state(hx, input.data, (sweeps, batch), hidden)
         if input.sorted_indices is not None:
             state = tuple(part[:, input.sorted_indices] for part in state)
-        rows, state = self._run(input.data, sizes, state)
+        rows, state = self._run([input.data, input.batch_sizes], state)
         if input.unsorted_indices is not None:
             state = tuple(part[:, input.unsorted_indices] for part in state)
         return input._replace(data=rows), state
@@ -179,18 +124,12 @@ class RNNBase(_Recurrent):
     def _forward_padded(self, input: Tensor, hx: Any, sweeps: int) -> tuple[Any, State]:
         if input.dim() not in (2, 3):
             raise ValueError(f"{self.mode}: expected 2D or 3D input, got {input.dim()}D")
-        flipped = self.batch_first and input.dim() == 3
-        input = input.transpose(0, 1) if flipped else input
-        if not (steps := input.shape[0]):
-            raise RuntimeError(f"{self.mode}: the sequence is empty")
-        leading, hidden = (sweeps, *input.shape[1:-1]), self.proj_size or self.hidden_size
-        batch = input.shape[1] if input.dim() == 3 else 1
-        first = self._first_state(hx, input, leading, hidden)
-        first = tuple(part.reshape(sweeps, batch, part.shape[-1]) for part in first)
-        rows, state = self._run(input.flatten(0, -2), [batch] * steps, first)
-        output = rows.unflatten(0, input.shape[:-1])
-        state = tuple(part.view(*leading, part.shape[-1]) for part in state)
-        return output.transpose(0, 1) if flipped else output, state
+        batch = () if input.dim() == 2 else (input.shape[0 if self.batch_first else 1],)
+        state = self._first_state(hx, input, (sweeps, *batch), self.proj_size or self.hidden_size)
+        if batch:
+            return self._run([input], state, self.batch_first)
+        output, state = self._run([input[:, None]], tuple(x[:, None] for x in state), False)
+        return output[:, 0], tuple(part[:, 0] for part in state)
 
     def forward(self, input: Any, hx: Any = None) -> tuple[Any, Any]:
         run: Any = (
@@ -249,10 +188,18 @@ class RNNCellBase(_Recurrent):
         if input.dim() not in (1, 2):
             raise ValueError(f"{type(self).__name__}: expected 1D or 2D input, got {input.dim()}D")
         state = self._first_state(hx, input, tuple(input.shape[:-1]), self.hidden_size)
-        from_input = F.linear(input, self.weight_ih, self.bias_ih)
-        from_hidden = F.linear(state[0], self.weight_hh, self.bias_hh)
-        state = _MODES[self.mode][1](from_input, from_hidden, state)
+        if input.dim() == 1:
+            state = self._step(input[None], tuple(part[None] for part in state))
+            state = tuple(part[0] for part in state)
+        else:
+            state = self._step(input, state)
         return state if self.mode == "LSTM" else state[0]
+
+    def _step(self, input: Tensor, state: State) -> State:
+        weights = self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh
+        if self.mode == "LSTM":
+            return ops.lstm_cell(input, state, *weights)
+        return (getattr(ops, f"{self.mode.lower()}_cell")(input, state[0], *weights),)
 
     def extra_repr(self) -> str:
         changed = self._changed(bias=True, nonlinearity="tanh")
