@@ -2,11 +2,13 @@
 
 import math
 
+import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rushlight
+from tests.programs import agrees
 
 SMALL = st.integers(0, 11)
 
@@ -94,3 +96,11 @@ def test_as_strided_scatter_passes_gradients_around_the_replaced_part():
     x, src = rushlight.zeros(4, requires_grad=True), rushlight.zeros(2, requires_grad=True)
     rushlight.as_strided_scatter(x, src, (2,), (2,), 1).backward(rushlight.arange(1.0, 5))
     assert (x.grad.tolist(), src.grad.tolist()) == ([1, 0, 3, 0], [2, 4])
+
+
+@pytest.mark.parametrize("columns", [16, 49, 196, 513, 1100])
+@agrees
+def test_operands_broadcast_along_and_across_rows(t, columns):
+    x = t.arange(70.0 * columns).view(70, columns) % 97
+    per_row, per_column = x[:, 3:4].clone(), x[5]
+    return x * per_row, t.addcmul(per_row, x, per_column), x[:, 1:] * per_row, x.mul_(per_row)

@@ -117,6 +117,8 @@ void move_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
   constexpr int64_t kSize = sizeof(T);
   if (out.column_step != kSize) {
     convert_rows<T, T, false>(out, in, rows, columns);
+  } else if (in.column_step == 0 && kSize == 4 && columns >= kLeastSimdRow) {
+    spread_32bit(out.data, out.row_step / 4, in.data, in.row_step / 4, rows, columns);
   } else if (in.column_step == 0) {
     for (int64_t r = 0; r < rows; ++r) {
       const T value = load<T>(in.data + r * in.row_step);

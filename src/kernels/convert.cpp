@@ -189,6 +189,17 @@ void transpose(float* out, int64_t out_stride, const float* in, int64_t in_strid
   }
 }
 
+void spread(float* out, int64_t out_stride, const float* in, int64_t in_stride, int64_t rows,
+            int64_t columns) {
+  for (int64_t r = 0; r < rows; ++r, out += out_stride) {
+    int32_t bits = 0;
+    std::memcpy(&bits, in + r * in_stride, sizeof(bits));
+    const Floats value = from_bits(splat_int(bits));
+    for (int64_t c = 0; c < columns - kLanes; c += kLanes) store(out + c, value);
+    store(out + columns - kLanes, value);
+  }
+}
+
 }  // namespace
 }  // namespace rushlight::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -221,6 +232,13 @@ void transpose_32bit(void* out, int64_t out_stride, const void* in, int64_t in_s
   const auto transpose = RUSHLIGHT_DISPATCH(transpose);
   transpose(static_cast<float*>(out), out_stride, static_cast<const float*>(in), in_stride, rows,
             columns);
+}
+
+void spread_32bit(void* out, int64_t out_stride, const void* in, int64_t in_stride, int64_t rows,
+                  int64_t columns) {
+  const auto spread = RUSHLIGHT_DISPATCH(spread);
+  spread(static_cast<float*>(out), out_stride, static_cast<const float*>(in), in_stride, rows,
+         columns);
 }
 
 }  // namespace rushlight::kernels

@@ -1,4 +1,4 @@
-// Single-threaded conversions between float32 and narrower types, and a blocked transpose.
+// Single-threaded conversions between float32 and narrower types, a transpose and a spread.
 //
 // Narrowing rounds to nearest, ties to even. NaN, infinities and denormals follow IEEE 754.
 #pragma once
@@ -16,5 +16,9 @@ void widen_bytes(float* out, const uint8_t* in, int64_t n);
 // out[c * out_stride + r] = in[r * in_stride + c], for four-byte elements that do not overlap.
 void transpose_32bit(void* out, int64_t out_stride, const void* in, int64_t in_stride, int64_t rows,
                      int64_t columns);
+
+// out[r * out_stride + c] = in[r * in_stride], for four-byte elements and at least 16 columns.
+void spread_32bit(void* out, int64_t out_stride, const void* in, int64_t in_stride, int64_t rows,
+                  int64_t columns);
 
 }  // namespace rushlight::kernels

@@ -161,6 +161,56 @@ HWY_INLINE Doubles usual_sin(Doubles x) {
 }
 HWY_INLINE Doubles usual_cos(Doubles x) { return shifted_sine<1>(magnitude(x)); }
 
+// For a >= 0. (1 + 2a) exp(a^2) erfc(a) is smooth in t = (a - 4) / (a + 4): this is its Chebyshev
+// fit up to a = 27, highest power first.
+HWY_INLINE Doubles upper_tail(Doubles a) {
+  constexpr std::array kFit = {
+      -1.9456064972434173e-09, -1.4078643475972477e-08, -7.837865916306315e-09,
+      1.1624772096494892e-07,  6.351906535547641e-08,   -8.359072083251654e-07,
+      3.0027247744395825e-07,  5.7181323323262435e-06,  -1.1224076731817858e-05,
+      -2.4403149482077205e-05, 0.00015062197006674788,  -0.0001992555488219761,
+      -0.000757773277416026,   0.005031969769427061,    -0.016197734068137334,
+      0.03716751556039361,     -0.06633036581080073,    0.09373283499695562,
+      -0.10103906603638212,    0.06809705425473195,     0.015379652102621225,
+      -0.13962111684056283,    1.2329951186255526};
+  const Doubles t = (a - splat(4)) / (a + splat(4));
+  Doubles fit = splat(0);
+#pragma GCC unroll 23
+  for (const double coefficient : kFit) fit = hn::MulAdd(fit, t, splat(coefficient));
+  const Doubles scaled = fit / hn::MulAdd(a, splat(2), splat(1));
+  // The exponential would magnify the rounding of the square.
+  const Doubles square = a * a;
+  return hn::NegMulAdd(scaled, hn::MulSub(a, a, square), scaled) * usual_exp(hn::Neg(square));
+}
+
+// Beyond this, erf rounds to 1.
+constexpr double kErfReach = 6;
+
+// Unlike Min, it keeps NaN.
+HWY_INLINE Doubles capped(Doubles x, double limit) {
+  return hn::IfThenElse(hn::Gt(x, splat(limit)), splat(limit), x);
+}
+
+HWY_INLINE Doubles usual_erfc(Doubles x) {
+  const Doubles tail = upper_tail(magnitude(capped(hn::Neg(x), kErfReach)));
+  return hn::IfThenElse(hn::Le(x, splat(0)), splat(2) - tail, tail);
+}
+
+constexpr double erf_coefficient(int n) {
+  return 2 * std::numbers::inv_sqrtpi * inverse_factorial(n / 2) / n;
+}
+
+HWY_INLINE Doubles usual_erf(Doubles x) {
+  const Doubles a = capped(magnitude(x), kErfReach);
+  const Doubles near = a * series<erf_coefficient, 1, 25>(hn::Neg(a * a));
+  return hn::Or(hn::IfThenElse(hn::Lt(a, splat(0.5)), near, splat(1) - upper_tail(a)), sign_bit(x));
+}
+
+HWY_INLINE Doubles usual_gelu(Doubles x) {
+  return x * (usual_erfc(x * splat(-std::numbers::sqrt2 / 2)) * splat(0.5));
+}
+double exact_gelu(double x) { return x * (std::erfc(x * (-std::numbers::sqrt2 / 2)) / 2); }
+
 HWY_INLINE Doubles root(Doubles x) { return hn::Sqrt(x); }
 HWY_INLINE Doubles below(Doubles x) { return hn::Floor(x); }
 HWY_INLINE Doubles above(Doubles x) { return hn::Ceil(x); }
@@ -231,6 +281,9 @@ RUSHLIGHT_LOOP64(float64, double, tanh, (completed<usual_tanh, std::tanh>), in[0
 RUSHLIGHT_LOOP64(float64, double, sigmoid, (completed<usual_sigmoid, exact_sigmoid>), in[0])
 RUSHLIGHT_LOOP64(float64, double, sin, (completed<usual_sin, std::sin>), in[0])
 RUSHLIGHT_LOOP64(float64, double, cos, (completed<usual_cos, std::cos>), in[0])
+RUSHLIGHT_LOOP64(float64, double, erf, (completed<usual_erf, std::erf>), in[0])
+RUSHLIGHT_LOOP64(float64, double, erfc, (completed<usual_erfc, std::erfc>), in[0])
+RUSHLIGHT_LOOP64(float64, double, gelu, (completed<usual_gelu, exact_gelu>), in[0])
 RUSHLIGHT_LOOP64(float64, double, floor, (completed<below, std::floor>), in[0])
 RUSHLIGHT_LOOP64(float64, double, ceil, (completed<above, std::ceil>), in[0])
 RUSHLIGHT_LOOP64(float64, double, trunc, (completed<inward, std::trunc>), in[0])

@@ -103,7 +103,7 @@ const Op sigmoid_backward_op =
 const Op gelu_erf_op = pointwise("_gelu_erf(Tensor self) -> Tensor")
                            .costs(4)
                            .simd<kernels::gelu>()
-                           .loops<double>([](double x) { return x * normal_cdf(x); })
+                           .simd<kernels::float64::gelu>()
                            .internal();
 
 const Op gelu_tanh_op = pointwise("_gelu_tanh(Tensor self) -> Tensor")

@@ -5,6 +5,7 @@
 
 #include "ops/define.h"
 #include "ops/products.h"
+#include "ops/promoting.h"
 
 namespace rushlight {
 namespace {
@@ -214,9 +215,9 @@ const Op chain_matmul_op =
     }).internal();
 
 const Op bilinear_op =
-    composite("bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
-              bilinear_form)
-        .computes_in_float32()
+    promoting_composite(
+        "bilinear(Tensor input1, Tensor input2, Tensor weight, Tensor? bias=None) -> Tensor",
+        bilinear_form)
         .also_in_nn();
 
 }  // namespace rushlight

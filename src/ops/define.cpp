@@ -17,7 +17,9 @@ Result call_widened(const void* target, Args args) {
   const Tensors leading = args[std::countr_zero(op->tensor_arguments)].tensors();
   if (leading.empty() || !is_half(leading[0].dtype())) return inner(args);
   const DType half = leading[0].dtype();
-  const auto widen = [](const Tensor& tensor) {
+  bool is_mixed = false;
+  const auto widen = [&](const Tensor& tensor) {
+    is_mixed |= tensor.defined() && tensor.dtype() == DType::Float32;
     return tensor.defined() && is_half(tensor.dtype()) ? cast(tensor, DType::Float32) : tensor;
   };
 
@@ -40,6 +42,8 @@ Result call_widened(const void* target, Args args) {
   if (asked >= 0 && !args[asked].is_none()) return result;
   for (Tensor& tensor : result.tensors) {
     if (tensor.defined() && tensor.dtype() == DType::Float32) tensor = cast(tensor, half);
+    // The results after the first are statistics, or gradients of parameters: they go with those.
+    if (is_mixed) break;
   }
   return result;
 }

@@ -1,6 +1,7 @@
 #include "ops/pointwise.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/overlap.h"
 #include "core/promotion.h"
@@ -14,6 +15,7 @@ using kernels::Plane;
 
 // All the tiles of one call stay in the first-level cache.
 constexpr int64_t kTileBytes = 4096;
+constexpr int64_t kLineElements = kAlignment / sizeof(float);
 constexpr int64_t kLeastDirectRow = 48;
 constexpr int64_t kTransposedTileWidth = 32;
 
@@ -44,7 +46,10 @@ class TileRunner {
     int64_t width = std::min(block.columns, capacity);
     const bool transposed = has_transposed_input(block);
     if (transposed) width = std::min(width, kTransposedTileWidth);
-    const int64_t height = transposed || is_narrow(block) ? capacity / width : 1;
+    int64_t height = transposed || is_narrow(block) || joins_rows(block) ? capacity / width : 1;
+    // Tiles of whole cache lines keep the loops' vectors aligned.
+    const int64_t line_rows = kLineElements / std::gcd(width, kLineElements);
+    if (height > line_rows) height -= height % line_rows;
     for (int64_t r = 0; r < block.rows; r += height) {
       for (int64_t c = 0; c < block.columns; c += width) {
         run_tile(block, r, c, std::min(height, block.rows - r), std::min(width, block.columns - c));
@@ -56,12 +61,22 @@ class TileRunner {
   struct Tile {
     // What it holds, so that a broadcast operand is not gathered again.
     const char* source = nullptr;
-    int64_t rows;
-    int64_t columns;
+    int64_t rows = 0;
+    int64_t columns = 0;
     alignas(kAlignment) std::array<char, kTileBytes> bytes;
   };
 
   static bool is_narrow(const Block& block) { return block.columns < kLeastDirectRow; }
+
+  // Whether a tile can span rows with no more copying than a single row takes.
+  bool joins_rows(const Block& block) const {
+    const int varying = call_.operand_count - std::popcount(call_.constant);
+    return std::all_of(block.planes.data(), block.planes.data() + varying + 1,
+                       [&](const Plane& plane) {
+                         return plane.column_step != size_of(plane.dtype) || plane.row_step == 0 ||
+                                plane.row_step == block.columns * plane.column_step;
+                       });
+  }
 
   bool has_transposed_input(const Block& block) const {
     const int varying = call_.operand_count - std::popcount(call_.constant);
@@ -82,7 +97,9 @@ class TileRunner {
   }
 
   const char* gather(Tile& tile, const Plane& plane, int64_t rows, int64_t columns) const {
-    if (tile.source != plane.data || tile.rows < rows || tile.columns != columns) {
+    const bool covers =
+        rows == 1 ? tile.columns >= columns : tile.columns == columns && tile.rows >= rows;
+    if (tile.source != plane.data || !covers) {
       kernels::cast_plane(plane_of(tile, call_.compute, columns), plane, rows, columns);
       tile.source = plane.data;
       tile.rows = rows;

@@ -6,6 +6,7 @@
 
 #include "core/threads.h"
 #include "kernels/pointwise.h"
+#include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
 
 namespace rushlight {
@@ -29,7 +30,7 @@ const Op erf_op = pointwise("erf(Tensor self) -> Tensor")
                       .promotes_to_float()
                       .costs(6)
                       .simd<kernels::erf>()
-                      .loops<double>([](double x) { return std::erf(x); })
+                      .simd<kernels::float64::erf>()
                       .gradient("self", "grad, self",
                                 [](const Tensor& grad, const Tensor& x) {
                                   return grad * exp(-x * x) * (2 * inv_sqrtpi);
@@ -41,7 +42,7 @@ const Op erfc_op = pointwise("erfc(Tensor self) -> Tensor")
                        .promotes_to_float()
                        .costs(6)
                        .simd<kernels::erfc>()
-                       .loops<double>([](double x) { return std::erfc(x); })
+                       .simd<kernels::float64::erfc>()
                        .gradient("self", "grad, self",
                                  [](const Tensor& grad, const Tensor& x) {
                                    return grad * exp(-x * x) * (-2 * inv_sqrtpi);

@@ -311,7 +311,7 @@ const Op fused_cross_entropy_backward_op =
         .internal();
 
 const Op cross_entropy_loss_op =
-    comparison_of(
+    promoting_composite(
         "cross_entropy_loss(Tensor self, Tensor target, Tensor? weight=None, int reduction=1, int "
         "ignore_index=-100, float label_smoothing=0.0) -> Tensor",
         any_cross_entropy)

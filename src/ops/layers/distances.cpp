@@ -194,9 +194,9 @@ const Op euclidean_dist_op =
             });
 
 const Op cdist_op =
-    composite("cdist(Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None) -> Tensor",
-              choose_distances)
-        .computes_in_float32()
+    promoting_composite(
+        "cdist(Tensor x1, Tensor x2, float p=2.0, int? compute_mode=None) -> Tensor",
+        choose_distances)
         .internal();
 
 const Op pdist_op =
@@ -213,7 +213,7 @@ const Op pdist_op =
         .also_in_nn();
 
 const Op pairwise_distance_op =
-    comparison_of(
+    promoting_composite(
         "pairwise_distance(Tensor x1, Tensor x2, float p=2.0, float eps=1e-06, bool keepdim=False) "
         "-> Tensor",
         [](const Tensor& x1, const Tensor& x2, double p, double eps, bool keepdim) {
@@ -222,8 +222,8 @@ const Op pairwise_distance_op =
         .also_in_nn();
 
 const Op cosine_similarity_op =
-    comparison_of("cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor",
-                  cosines)
+    promoting_composite(
+        "cosine_similarity(Tensor x1, Tensor x2, int dim=1, float eps=1e-08) -> Tensor", cosines)
         .also_in_nn();
 
 }  // namespace rushlight

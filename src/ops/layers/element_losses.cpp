@@ -88,21 +88,21 @@ const Op huber_slope_op =
         .internal();
 
 const Op mse_loss_op =
-    comparison_of("mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-                  [](const Tensor& self, const Tensor& target, int64_t reduction) {
-                    return reduced_loss(_huber(self, target, kUnlimited, 2), reduction);
-                  })
+    promoting_composite("mse_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+                        [](const Tensor& self, const Tensor& target, int64_t reduction) {
+                          return reduced_loss(_huber(self, target, kUnlimited, 2), reduction);
+                        })
         .internal();
 
 const Op l1_loss_op =
-    comparison_of("l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
-                  [](const Tensor& self, const Tensor& target, int64_t reduction) {
-                    return reduced_loss(abs(self - target), reduction);
-                  })
+    promoting_composite("l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor",
+                        [](const Tensor& self, const Tensor& target, int64_t reduction) {
+                          return reduced_loss(abs(self - target), reduction);
+                        })
         .internal();
 
 const Op smooth_l1_loss_op =
-    comparison_of(
+    promoting_composite(
         "smooth_l1_loss(Tensor self, Tensor target, int reduction=1, float beta=1.0) -> Tensor",
         [](const Tensor& self, const Tensor& target, int64_t reduction, double beta) {
           check(beta >= 0, "beta must not be negative, but got {}", beta);
@@ -112,7 +112,7 @@ const Op smooth_l1_loss_op =
         .internal();
 
 const Op huber_loss_op =
-    comparison_of(
+    promoting_composite(
         "huber_loss(Tensor self, Tensor target, int reduction=1, float delta=1.0) -> Tensor",
         [](const Tensor& self, const Tensor& target, int64_t reduction, double delta) {
           check(delta > 0, "delta must be positive, but got {}", delta);
@@ -145,7 +145,7 @@ const Op binary_cross_entropy_op =
         .internal();
 
 const Op binary_cross_entropy_with_logits_op =
-    comparison_of(
+    promoting_composite(
         "binary_cross_entropy_with_logits(Tensor self, Tensor target, Tensor? weight=None, Tensor? "
         "pos_weight=None, int reduction=1) -> Tensor",
         [](const Tensor& self, const Tensor& target, const Tensor& weight, const Tensor& pos_weight,
@@ -162,7 +162,7 @@ const Op binary_cross_entropy_with_logits_op =
         .function_only();
 
 const Op kl_div_op =
-    comparison_of(
+    promoting_composite(
         "kl_div(Tensor self, Tensor target, int reduction=1, *, bool log_target=False) -> Tensor",
         [](const Tensor& self, const Tensor& target, int64_t reduction, bool log_target) {
           check(is_floating(self.dtype()) && is_floating(target.dtype()),
@@ -173,7 +173,7 @@ const Op kl_div_op =
         })
         .function_only();
 
-const Op poisson_nll_loss_op = comparison_of(
+const Op poisson_nll_loss_op = promoting_composite(
     "poisson_nll_loss(Tensor input, Tensor target, bool log_input, "
     "bool full, float eps, int reduction) -> Tensor",
     poisson_loss);

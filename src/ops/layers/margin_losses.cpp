@@ -107,13 +107,13 @@ const Op multilabel_margin_loss_op =
         .computes_in_float32()
         .internal();
 
-const Op cosine_embedding_loss_op = comparison_of(
+const Op cosine_embedding_loss_op = promoting_composite(
     "cosine_embedding_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
     "reduction=1) -> Tensor",
     cosine_margins);
 
 const Op hinge_embedding_loss_op =
-    comparison_of(
+    promoting_composite(
         "hinge_embedding_loss(Tensor self, Tensor target, float margin=1.0, int reduction=1) -> "
         "Tensor",
         [](const Tensor& self, const Tensor& target, double margin, int64_t reduction) {
@@ -122,7 +122,7 @@ const Op hinge_embedding_loss_op =
         })
         .function_only();
 
-const Op margin_ranking_loss_op = comparison_of(
+const Op margin_ranking_loss_op = promoting_composite(
     "margin_ranking_loss(Tensor input1, Tensor input2, Tensor target, float margin=0.0, int "
     "reduction=1) -> Tensor",
     [](const Tensor& input1, const Tensor& input2, const Tensor& target, double margin,
@@ -131,7 +131,7 @@ const Op margin_ranking_loss_op = comparison_of(
       return reduced_loss(clamp_min(margin - target * (input1 - input2), 0), reduction);
     });
 
-const Op triplet_margin_loss_op = comparison_of(
+const Op triplet_margin_loss_op = promoting_composite(
     "triplet_margin_loss(Tensor anchor, Tensor positive, Tensor negative, float margin=1.0, "
     "float p=2.0, float eps=1e-06, bool swap=False, int reduction=1) -> Tensor",
     triplet_margins);

@@ -2,6 +2,7 @@
 #include <limits>
 
 #include "kernels/layers/row_norm.h"
+#include "kernels/layers/row_norm64.h"
 #include "ops/layers/standardize.h"
 #include "ops/walk.h"
 
@@ -43,14 +44,22 @@ kernels::RowNorm row_problem(const Tensor& x, Ints shape, const Tensor& weight,
 
 std::optional<ThreeTensors> fused_rows(const Tensor& input, Ints shape, const Tensor& weight,
                                        const Tensor& bias, double eps, bool centered) {
-  if (!has_float32_data(input)) return std::nullopt;
+  const bool has_float64_data = input.dtype() == DType::Float64 && input.has_data();
+  if (!has_float32_data(input) && !has_float64_data) return std::nullopt;
   check_rows(input, shape, weight, bias);
   const Tensor x = packed(input), scale = packed(weight), shift = packed(bias);
   const Dims sizes = statistic_sizes(x, shape);
   const Tensor out = allocate(x.sizes(), x.options()), rstd = allocate(sizes, x.options());
   const Tensor average = centered ? allocate(sizes, x.options()) : Tensor();
-  kernels::row_norm(row_problem(x, shape, scale, average, rstd), shift.data_or_null<float>(), eps,
-                    out.data<float>());
+  if (has_float64_data) {
+    kernels::row_norm({rstd.numel(), product(shape), x.data<double>(), scale.data_or_null<double>(),
+                       shift.data_or_null<double>(), average.data_or_null<double>(),
+                       rstd.data<double>(), out.data<double>()},
+                      eps);
+  } else {
+    kernels::row_norm(row_problem(x, shape, scale, average, rstd), shift.data_or_null<float>(), eps,
+                      out.data<float>());
+  }
   return ThreeTensors{out, average, rstd};
 }
 

@@ -4,6 +4,7 @@
 
 #include "core/threads.h"
 #include "ops/linalg/matrices.h"
+#include "ops/promoting.h"
 
 namespace rushlight {
 namespace {
@@ -108,9 +109,8 @@ const Op linalg_matrix_exp_op = composite("linalg_matrix_exp(Tensor self) -> Ten
 const Op matrix_exp_op = composite("matrix_exp(Tensor self) -> Tensor",
                                    [](const Tensor& self) { return linalg_matrix_exp(self); });
 
-const Op linalg_cross_op =
-    composite("linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross_product)
-        .computes_in_float32();
+const Op linalg_cross_op = promoting_composite(
+    "linalg_cross(Tensor self, Tensor other, *, int dim=-1) -> Tensor", cross_product);
 
 const Op cross_op =
     composite("cross(Tensor self, Tensor other, int? dim=None) -> Tensor",

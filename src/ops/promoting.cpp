@@ -1,4 +1,4 @@
-#include "ops/layers/losses.h"
+#include "ops/promoting.h"
 
 #include "core/promotion.h"
 
@@ -21,7 +21,7 @@ Result call_promoted(const void* target, Args args) {
 
 }  // namespace
 
-Op comparison_of(std::string_view schema, Function decomposition) {
+Op promoting_composite(std::string_view schema, Function decomposition) {
   const Op op = composite(schema, decomposition).computes_in_float32();
   Function& chosen = const_cast<OpDef&>(op.def()).decomposition;
   chosen = Function(call_promoted, new Decompositions{decomposition, chosen});
