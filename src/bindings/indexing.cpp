@@ -146,9 +146,10 @@ PyObject* get_item(PyObject* self, PyObject* key) {
     Selection selection(tensor, key);
     if (!selection.picks.empty())
       return wrap(index(selection.view, selection.picks)).release().ptr();
-    return wrap(selection.view.is_same(tensor) ? alias(tensor) : std::move(selection.view))
-        .release()
-        .ptr();
+    if (selection.view.is_same(tensor)) {
+      selection.view = PySlice_Check(key) ? slice(tensor, 0, 0, PY_SSIZE_T_MAX, 1) : alias(tensor);
+    }
+    return wrap(std::move(selection.view)).release().ptr();
   });
 }
 

@@ -36,6 +36,34 @@ PyObject* binary(PyObject* left, PyObject* right) {
   return guarded([&] { return call_binary(method<kMethod>(), kReflected.text, left, right); });
 }
 
+// Runs an operator that is no method, so that profiles and graphs show the name that PyTorch's do.
+template <Name kOperator>
+PyObject* call_function(const Call& call) {
+  return guarded([&] {
+    static const nb::handle kFound =
+        nb::getattr(nb::module_::import_("rushlight._C").attr("_VariableFunctions"), kOperator.text)
+            .release();
+    return try_operator(kFound, call).release().ptr();
+  });
+}
+
+// With a number on the left the tensor still goes first: 1 - x is rsub(x, 1).
+template <Name kMethod, Name kReflected, Name kMirror = kMethod>
+PyObject* mirrored(PyObject* left, PyObject* right) {
+  const std::array args{right, left};
+  const Call call{args.data(), 2};
+  return is_tensor(left) || is_intercepted(call) ? binary<kMethod, kReflected>(left, right)
+                                                 : call_function<kMirror>(call);
+}
+
+template <Name kMethod, Name kReflected, Name kOperator>
+PyObject* bitwise(PyObject* left, PyObject* right) {
+  const std::array args{left, right};
+  const Call call{args.data(), 2};
+  return !is_tensor(left) || is_intercepted(call) ? binary<kMethod, kReflected>(left, right)
+                                                  : call_function<kOperator>(call);
+}
+
 template <Name kMethod, Name kReflected = "">
 PyObject* power(PyObject* base, PyObject* exponent, PyObject* modulus) {
   if (modulus != Py_None) Py_RETURN_NOTIMPLEMENTED;
@@ -105,42 +133,43 @@ int to_bool(PyObject* self) {
 }  // namespace
 
 void add_number_slots(Slots& slots) {
-  slots.insert(slots.end(), {
-                                slot(Py_nb_add, binary<"add", "__radd__">),
-                                slot(Py_nb_subtract, binary<"sub", "__rsub__">),
-                                slot(Py_nb_multiply, binary<"mul", "__rmul__">),
-                                slot(Py_nb_true_divide, binary<"div", "__rtruediv__">),
-                                slot(Py_nb_floor_divide, binary<"floor_divide", "__rfloordiv__">),
-                                slot(Py_nb_remainder, binary<"remainder", "__rmod__">),
-                                slot(Py_nb_power, power<"pow", "__rpow__">),
-                                slot(Py_nb_matrix_multiply, binary<"matmul", "__rmatmul__">),
-                                slot(Py_nb_and, binary<"bitwise_and", "__rand__">),
-                                slot(Py_nb_or, binary<"bitwise_or", "__ror__">),
-                                slot(Py_nb_xor, binary<"bitwise_xor", "__rxor__">),
-                                slot(Py_nb_lshift, binary<"bitwise_left_shift", "__rlshift__">),
-                                slot(Py_nb_rshift, binary<"bitwise_right_shift", "__rrshift__">),
-                                slot(Py_nb_inplace_add, binary<"add_">),
-                                slot(Py_nb_inplace_subtract, binary<"sub_">),
-                                slot(Py_nb_inplace_multiply, binary<"mul_">),
-                                slot(Py_nb_inplace_true_divide, binary<"div_">),
-                                slot(Py_nb_inplace_floor_divide, binary<"floor_divide_">),
-                                slot(Py_nb_inplace_remainder, binary<"remainder_">),
-                                slot(Py_nb_inplace_power, power<"pow_">),
-                                slot(Py_nb_inplace_and, binary<"bitwise_and_">),
-                                slot(Py_nb_inplace_or, binary<"bitwise_or_">),
-                                slot(Py_nb_inplace_xor, binary<"bitwise_xor_">),
-                                slot(Py_nb_inplace_lshift, binary<"bitwise_left_shift_">),
-                                slot(Py_nb_inplace_rshift, binary<"bitwise_right_shift_">),
-                                slot(Py_nb_negative, unary<"neg">),
-                                slot(Py_nb_positive, unary<"positive">),
-                                slot(Py_nb_absolute, unary<"abs">),
-                                slot(Py_nb_invert, unary<"bitwise_not">),
-                                slot(Py_nb_float, to_float),
-                                slot(Py_nb_int, to_int),
-                                slot(Py_nb_index, to_index),
-                                slot(Py_nb_bool, to_bool),
-                                slot(Py_tp_richcompare, compare),
-                            });
+  slots.insert(slots.end(),
+               {
+                   slot(Py_nb_add, mirrored<"add", "__radd__">),
+                   slot(Py_nb_subtract, mirrored<"sub", "__rsub__", "rsub">),
+                   slot(Py_nb_multiply, mirrored<"mul", "__rmul__">),
+                   slot(Py_nb_true_divide, binary<"div", "__rtruediv__">),
+                   slot(Py_nb_floor_divide, binary<"floor_divide", "__rfloordiv__">),
+                   slot(Py_nb_remainder, binary<"remainder", "__rmod__">),
+                   slot(Py_nb_power, power<"pow", "__rpow__">),
+                   slot(Py_nb_matrix_multiply, binary<"matmul", "__rmatmul__">),
+                   slot(Py_nb_and, bitwise<"bitwise_and", "__rand__", "__and__">),
+                   slot(Py_nb_or, bitwise<"bitwise_or", "__ror__", "__or__">),
+                   slot(Py_nb_xor, bitwise<"bitwise_xor", "__rxor__", "__xor__">),
+                   slot(Py_nb_lshift, bitwise<"bitwise_left_shift", "__rlshift__", "__lshift__">),
+                   slot(Py_nb_rshift, bitwise<"bitwise_right_shift", "__rrshift__", "__rshift__">),
+                   slot(Py_nb_inplace_add, binary<"add_">),
+                   slot(Py_nb_inplace_subtract, binary<"sub_">),
+                   slot(Py_nb_inplace_multiply, binary<"mul_">),
+                   slot(Py_nb_inplace_true_divide, binary<"div_">),
+                   slot(Py_nb_inplace_floor_divide, binary<"floor_divide_">),
+                   slot(Py_nb_inplace_remainder, binary<"remainder_">),
+                   slot(Py_nb_inplace_power, power<"pow_">),
+                   slot(Py_nb_inplace_and, binary<"bitwise_and_">),
+                   slot(Py_nb_inplace_or, binary<"bitwise_or_">),
+                   slot(Py_nb_inplace_xor, binary<"bitwise_xor_">),
+                   slot(Py_nb_inplace_lshift, binary<"bitwise_left_shift_">),
+                   slot(Py_nb_inplace_rshift, binary<"bitwise_right_shift_">),
+                   slot(Py_nb_negative, unary<"neg">),
+                   slot(Py_nb_positive, unary<"positive">),
+                   slot(Py_nb_absolute, unary<"abs">),
+                   slot(Py_nb_invert, unary<"bitwise_not">),
+                   slot(Py_nb_float, to_float),
+                   slot(Py_nb_int, to_int),
+                   slot(Py_nb_index, to_index),
+                   slot(Py_nb_bool, to_bool),
+                   slot(Py_tp_richcompare, compare),
+               });
 }
 
 }  // namespace rushlight::python

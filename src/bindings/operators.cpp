@@ -228,7 +228,8 @@ nb::handle method_named(std::string_view name) {
 }
 
 nb::object try_operator(nb::handle method, const Call& call) {
-  nb::object result = call_overloads(*overloads_of(method).function, call);
+  Overloads& own = overloads_of(method);
+  nb::object result = call_overloads(own.function ? *own.function : own, call);
   return result ? std::move(result) : nb::not_implemented();
 }
 

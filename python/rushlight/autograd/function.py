@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from rushlight import _C
-from rushlight._C import Tensor, _autograd
+from rushlight._C import Tensor, _autograd, _observers
 from rushlight.autograd.grad_mode import no_grad
 
 TYPE_CHECKING = False
@@ -142,7 +142,10 @@ class Function:
             args = _with_defaults(cls.forward, args, kwargs)
         elif kwargs:
             args = _with_defaults(cls.forward, (None, *args), kwargs)[1:]
-        return cls._apply(args)[1]
+        if not _observers.is_watched():
+            return cls._apply(args)[1]
+        with _observers.Range(cls.__name__, args, _observers.Scope.Function):
+            return cls._apply(args)[1]
 
     @classmethod
     def _apply(cls, args: tuple[Any, ...]) -> tuple[FunctionCtx | None, Any]:

@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
+from rushlight._C import _observers
 from rushlight.utils.data._collate import default_collate, default_convert
 from rushlight.utils.data._fetch import Fetcher, get_worker_info
 from rushlight.utils.data.dataset import IterableDataset, Sample
@@ -143,4 +144,11 @@ class _BaseDataLoaderIter:
         return len(self._loader)
 
     def __next__(self) -> Any:
+        if not _observers.is_watched():
+            return self._next_batch()
+        kind = "SingleProcess" if self._pool is None else "MultiProcessing"
+        with _observers.Range(f"enumerate(DataLoader)#_{kind}DataLoaderIter.__next__"):
+            return self._next_batch()
+
+    def _next_batch(self) -> Any:
         return self._fetcher.fetch(next(self._keys)) if self._pool is None else next(self._pool)
