@@ -120,6 +120,7 @@ _HOMES = {
             "sym_sum",
         ],
         "amp": ["GradScaler", "autocast"],
+        "accelerator": ["get_device_module"],
         "compiler": ["compile"],
         "_legacy_types": [f"{kind}Tensor" for kind in _TENSOR_KINDS.split()]
         + ["set_default_tensor_type", "typename"],

@@ -2,6 +2,9 @@
 
 from typing import NoReturn
 
+from rushlight._missing import missing_names
+from rushlight.cuda import amp as amp
+
 
 def is_available() -> bool:
     return False
@@ -49,3 +52,5 @@ max_memory_allocated = memory_reserved = max_memory_reserved = memory_allocated
 current_device = set_device = synchronize = init = current_stream = mem_get_info = _needs_device
 get_device_name = get_device_properties = get_device_capability = _needs_device
 get_rng_state = reset_peak_memory_stats = _needs_device
+
+__getattr__ = missing_names(__name__)
