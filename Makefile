@@ -3,28 +3,33 @@ PYTHON ?= python3
 JOBS ?= $(shell nproc)
 VENV := .venv
 BIN := $(VENV)/bin
+LIBRARIES := build/libraries
 PYTEST := $(BIN)/python -m pytest -q -n $(JOBS)
 CPP_FILES = $(shell find src tests/cpp -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-all bench build lint format docs clean
+.PHONY: demo test test-all test-libraries bench build libraries lint format docs clean
 
 demo: build
 	$(BIN)/python -m rushlight examples/gpt.py
 
-test: lint
+test: lint libraries
 	$(BIN)/python tools/tidy.py --changed
 	build/rushlight_tests --gtest_brief=1
 	$(PYTEST) -m 'not slow'
 
-test-all: lint
+test-all: lint libraries
 	$(BIN)/python tools/tidy.py
 	build/rushlight_tests --gtest_brief=1
-	$(PYTEST) --all-targets
+	$(PYTEST) --all-targets -m ''
 
-bench: build $(VENV)/checks.stamp
+test-libraries: libraries $(VENV)/checks.stamp
+	$(PYTEST) -m '' tests/libraries
+
+bench: build libraries $(VENV)/checks.stamp
 	$(BIN)/python benchmarks/speed.py --at-least 1.5 --lowest 0.8
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/operators.py
+	$(BIN)/python benchmarks/libraries.py
 
 # The extension and its stubs go beside the Python sources, which the environment imports in place.
 build: $(VENV)/build.stamp
@@ -58,6 +63,15 @@ $(VENV)/build.stamp: requirements/build.txt requirements/build.apt
 $(VENV)/checks.stamp: $(VENV)/build.stamp requirements/checks.txt requirements/checks.apt
 	tools/install_packages.sh requirements/checks.apt
 	$(BIN)/pip install --quiet -r requirements/checks.txt
+	touch $@
+
+# A second environment, with Hugging Face's libraries and without PyTorch.
+libraries: $(LIBRARIES)/libraries.stamp
+
+$(LIBRARIES)/libraries.stamp: requirements/libraries.txt | build
+	$(PYTHON) -m venv --clear $(LIBRARIES)
+	cp $(VENV)/lib/python*/site-packages/rushlight.pth $(LIBRARIES)/lib/python*/site-packages
+	$(LIBRARIES)/bin/python -m rushlight.cli install -r $< -- --quiet --no-compile
 	touch $@
 
 clean:

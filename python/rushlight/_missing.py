@@ -60,11 +60,9 @@ _LIST = {
         "ao": "",
         "ao.nn": "",
         "ao.nn.quantized": "FloatFunctional",
-        **dict.fromkeys(
-            ("ao.quantization", "quantization"),
-            "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat prepare "
-            "prepare_qat quantize_dynamic",
-        ),
+        "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat "
+        "prepare prepare_qat quantize_dynamic",
+        "quantization": "DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic",
         "nn.quantized": "FloatFunctional",
     },
     "there is no CUDA or other accelerator: use the CPU": {
