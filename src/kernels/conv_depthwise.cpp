@@ -8,15 +8,20 @@
 namespace rushlight::kernels {
 namespace {
 
+// Where channels lie side by side, narrow blocks would each pass over all of the input.
+template <class T>
+int64_t block_width(const ConvShape& shape, Images<const T> input) {
+  return round_up(input.channel == 1 ? ceil_div(shape.groups, ceil_div(shape.groups, 256)) : 1,
+                  tiles<T>().width);
+}
+
 // The groups, cut into blocks of whole tiles, and the tables that gather a block's windows.
 // Each input channel of the groups has a patch of its own.
 template <class T>
 struct Blocks {
-  // Where channels lie side by side, narrow blocks would each pass over all of the input.
   Blocks(const ConvShape& shape, Images<const T> input)
       : shape(shape),
-        width(round_up(input.channel == 1 ? ceil_div(shape.groups, ceil_div(shape.groups, 256)) : 1,
-                       tiles<T>().width)),
+        width(block_width(shape, input)),
         count(ceil_div(shape.groups, width)),
         patch(shape, width),
         pixels(shape.count(&Axis::output)),
@@ -56,6 +61,31 @@ struct Blocks {
   std::vector<int64_t> terms;
 };
 
+// The shape of a strip of output rows whose input stays in the cache from its copy to its use.
+template <class T>
+ConvShape strip_of(ConvShape shape, Images<const T> input) {
+  constexpr int64_t kStripValues = (128 << 10) / sizeof(T);
+  const Patch whole(shape, block_width(shape, input));
+  if (whole.sizes[0] > 1) return shape;
+  Axis& axis = shape.axes[1];
+  const int64_t fitting = kStripValues / (whole.values / whole.sizes[1]) / shape.in_channels;
+  // Neighbouring strips both copy the rows that their windows share.
+  const int64_t most = ceil_div(std::max(fitting, 2 * axis.kernel * axis.dilation), axis.stride);
+  axis.output = ceil_div(axis.output, ceil_div(axis.output, most));
+  return shape;
+}
+
+// The rows above and below the input, which another strip may have filled.
+template <class T>
+void clear_padding_rows(const Patch& patch, T* values) {
+  const Axis& axis = patch.shape.axes[1];
+  const int64_t row = patch.sizes[2] * patch.pitch;
+  const int64_t top = std::clamp<int64_t>(axis.padding, 0, patch.sizes[1]);
+  const int64_t bottom = std::clamp<int64_t>(axis.padding + axis.input, 0, patch.sizes[1]);
+  std::fill_n(values, top * row, T(0));
+  std::fill_n(values + bottom * row, (patch.sizes[1] - bottom) * row, T(0));
+}
+
 // One thread's padded copy of a block of the input, and its rows of the output.
 template <class T>
 struct BlockSpace {
@@ -68,12 +98,16 @@ struct BlockSpace {
       std::fill_n(rows.data(), blocks.pixels * blocks.width, T(0));
   }
 
-  Matrix<const T> stage_input(Images<const T> input, int64_t sample, int64_t block) const {
+  // The windows start at this row of the output.
+  Matrix<const T> stage_input(Images<const T> input, int64_t sample, int64_t block,
+                              int64_t row = 0) const {
     const int64_t channels = blocks.shape.in_channels;
+    Patch patch = blocks.patch;
+    patch.shape.axes[1].padding -= row * patch.shape.axes[1].stride;
     for (int64_t c = 0; c < channels; ++c) {
+      clear_padding_rows(patch, &patches[c * patch.values]);
       Staging<T>::fill_patch(blocks.across(input, sample, block, channels, c),
-                             blocks.size_of(block), blocks.patch,
-                             &patches[c * blocks.patch.values]);
+                             blocks.size_of(block), patch, &patches[c * patch.values]);
     }
     return {patches.data(), 0, 0};
   }
@@ -98,30 +132,39 @@ bool DepthwiseConv<T>::suits(const ConvShape& shape) {
 template <class T>
 void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
                                Filters<const T> filters, const T* bias, Images<T> output) {
-  const Blocks<T> blocks(shape, input);
+  const ConvShape strip = strip_of(shape, input);
+  const Blocks<T> blocks(strip, input);
   const int64_t width = blocks.width;
-  parallel_for(blocks.count * shape.batch, blocks.grain(), [&](int64_t begin, int64_t end) {
+  const int64_t height = strip.axes[1].output;
+  const int64_t strips = ceil_div(shape.axes[1].output, height);
+  const int64_t pieces = shape.batch * strips;
+  parallel_for(blocks.count * pieces, blocks.grain(), [&](int64_t begin, int64_t end) {
     const BlockSpace<T> space(blocks);
     const Zeros<T> weights(shape.out_channels * blocks.depth() * width);
     const Zeros<T> biases(width);
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t block = task / shape.batch;
-      const int64_t sample = task % shape.batch;
+      const int64_t block = task / pieces;
+      const int64_t sample = task % pieces / strips;
+      const int64_t row = task % strips * height;
+      Triple sizes = shape.sizes(&Axis::output);
+      sizes[1] = std::min(height, sizes[1] - row);
       const int64_t groups = blocks.size_of(block);
-      const Matrix<const T> patches = space.stage_input(input, sample, block);
+      const Matrix<const T> patches = space.stage_input(input, sample, block, row);
       for (int64_t out = 0; out < shape.out_channels; ++out) {
-        for (int64_t in = 0; (task == begin || sample == 0) && in < shape.in_channels; ++in) {
+        for (int64_t in = 0; (task == begin || task % pieces == 0) && in < shape.in_channels;
+             ++in) {
           Staging<T>::copy(blocks.across(filters, block, out, in), shape.sizes(&Axis::kernel),
                            groups, blocks.staged_filter(weights.data(), out, in));
         }
         for (int64_t i = 0; bias && i < groups; ++i) {
           biases[i] = bias[(block * width + i) * shape.out_channels + out];
         }
-        const Images<T> target = blocks.across(output, sample, block, shape.out_channels, out);
-        const auto step = flat_step(shape.sizes(&Axis::output), target.step);
+        const Images<T> target =
+            blocks.across(output, sample, block, shape.out_channels, out).from(0, 0, {0, row, 0});
+        const auto step = flat_step(sizes, target.step);
         const bool in_place = step && target.channel == 1 && groups == width;
         Staging<T>::multiply_by_lanes(
-            {blocks.pixels,
+            {sizes[0] * sizes[1] * sizes[2],
              width,
              blocks.depth(),
              patches,
@@ -131,8 +174,7 @@ void DepthwiseConv<T>::forward(const ConvShape& shape, Images<const T> input,
              1,
              1,
              {blocks.windows.data(), blocks.terms.data()}});
-        if (!in_place)
-          Staging<T>::copy(space.staged_output(), shape.sizes(&Axis::output), groups, target);
+        if (!in_place) Staging<T>::copy(space.staged_output(), sizes, groups, target);
       }
     }
   });

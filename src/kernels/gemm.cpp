@@ -22,6 +22,7 @@ constexpr int64_t kSweepDepthBlock = 8;
 constexpr int64_t kDotDepthBlock = 4096;
 constexpr int64_t kCopiedRows = 16 * kTileRows;
 constexpr int64_t kMostDotRows = 4;
+constexpr int64_t kMostSweepRows = 4;
 constexpr int64_t kMostInPlaceRows = 3 * kTileRows;
 constexpr int64_t kMostScalarTerms = 64;
 constexpr double kCyclesPerThread = 12000;
@@ -103,7 +104,7 @@ Plan plan_as_given(const Product<T>& p, const Tiles<T>& loops) {
   }
   const bool small_b = !spans_l1<T>(p.depth, p.b.row_stride);
   if (!p.gather.rows && p.b.col_stride == 1 && p.c.col_stride == 1 && p.cols >= 8 * loops.lanes &&
-      (p.rows == 1 || p.depth == 1 || (p.rows == 2 && !small_b))) {
+      (p.rows == 1 || p.depth == 1 || (p.rows <= kMostSweepRows && !small_b))) {
     return {Method::Sweeps, false, kSweepDepthBlock, rows * (depth + 1) * cols / lanes};
   }
   const bool in_place = p.b.col_stride == 1 && (small_b || p.rows <= kMostInPlaceRows);

@@ -236,6 +236,12 @@ template <class T, int kRows>
 HWY_INLINE void multiply_lanes(const Product<T>& p, int64_t row, int64_t col) {
   const hn::ScalableTag<T> d;
   Sums<T, kRows, kTileVectors> sums;
+  // These sums are too short to hide the wait for their own part of c.
+  RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
+    RUSHLIGHT_UNROLLED for (int64_t j = 0; j < kWidth<T>; j += kLine<T>) {
+      __builtin_prefetch(p.c.data + (row + 2 * kRows + i) * p.c.row_stride + col + j, 1);
+    }
+  }
   for (int64_t k = 0; k < p.depth; ++k) {
     RUSHLIGHT_UNROLLED for (int v = 0; v < kTileVectors; ++v) {
       const auto right = hn::LoadU(d, p.b.data + k * p.b.row_stride + col + v * kLanes<T>);
@@ -313,6 +319,8 @@ HWY_INLINE void multiply_dots(const Product<T, B>& p, int64_t row, int64_t col) 
   const T* a = &p.a(row, 0);
   for (int64_t k = head; k < p.depth; k += kLanes<T>) {
     RUSHLIGHT_UNROLLED for (int j = 0; j < kDotColumns; ++j) {
+      // Each column is a new stream, which the processor would take a while to notice.
+      if constexpr (kRows == 1) __builtin_prefetch(b[j] + k + kDotColumns * p.b.col_stride);
       const auto right = load_widened(d, b[j] + k);
       RUSHLIGHT_UNROLLED for (int i = 0; i < kRows; ++i) {
         sums[i][j] = hn::MulAdd(hn::LoadU(d, a + i * p.a.row_stride + k), right, sums[i][j]);

@@ -71,6 +71,9 @@ op(
         S(last(2, 64, 19, 19), T(64, 1, 3, 3), T(64), padding=1, groups=64),
         S(T(5, 70, 19, 19), T(70, 1, 5, 5), T(70), padding=2, groups=70),
         S(last(3, 40, 19, 19), T(60, 2, 3, 3), T(60), stride=2, groups=20),
+        # Depthwise in strips of rows, the last one short, and some wholly in the padding.
+        S(last(2, 64, 37, 45), T(64, 1, 3, 3), T(64), padding=1, groups=64),
+        S(T(1, 40, 41, 150), T(40, 2, 3, 3), stride=2, padding=(25, 1), dilation=2, groups=20),
     ],
     errors=[S(T(2, 3, 5, 5), T(4, 3, 3)), S(T(2, 3, 5, 5), T(4, 3, 3, 3), stride=(1, 1, 1))],
 )
