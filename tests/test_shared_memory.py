@@ -160,6 +160,26 @@ def test_join_gives_up_after_its_timeout():
     assert running.join()
 
 
+def test_processes_end_when_their_parent_is_killed():
+    script = """
+        import os, time
+        import rushlight.multiprocessing as mp
+
+        def wait(index, started):
+            try:
+                started.set()
+                time.sleep(600)
+            finally:
+                print("interrupted", flush=True)
+
+        started = mp.get_context("fork").Event()
+        mp.spawn(wait, [started], join=False, start_method="fork")
+        started.wait()
+        os._exit(0)
+    """
+    assert run_child(script) == "interrupted"
+
+
 def large_batch(indices):
     if indices == ["die"]:
         signal.raise_signal(signal.SIGKILL)
@@ -182,3 +202,15 @@ def test_a_dead_worker_leaves_no_process_or_shared_memory():
     loader = DataLoader([0, 1, 2, "die", 4, 5, 6], num_workers=2, collate_fn=large_batch)
     with pytest.raises(RuntimeError, match="killed by signal 9"):
         sum(1 for _ in loader)
+
+
+def test_a_worker_that_cannot_send_raises():
+    def forbid_new_descriptors(worker):
+        def refuse(*arguments):
+            raise OSError("too many references")
+
+        rushlight.utils.data._transport.send_handle = refuse
+
+    options = {"collate_fn": large_batch, "worker_init_fn": forbid_new_descriptors}
+    with pytest.raises(RuntimeError, match="exited unexpectedly"):
+        next(iter(DataLoader(range(4), num_workers=1, **options)))

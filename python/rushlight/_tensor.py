@@ -194,6 +194,9 @@ class _Methods:
             data, dtype=dtype or self.dtype, device=device or self.device, **options
         )
 
+    def chalf(self: Any, memory_format: Any = None) -> Tensor:
+        return self.to(rushlight.complex32)
+
     def cpu(self: Any, memory_format: Any = _C.preserve_format) -> Tensor:
         return self.to("cpu", memory_format=memory_format)
 

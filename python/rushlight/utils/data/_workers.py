@@ -81,6 +81,7 @@ def _work(
         with contextlib.suppress(OSError):
             while True:
                 replies.get().send(pipe)
+        os._exit(1)  # Otherwise the main process would wait for the reply for ever.
 
     for task in listen, answer:
         threading.Thread(target=task, daemon=True).start()
