@@ -16,7 +16,6 @@ from tests.programs import agrees, leaf
 
 # In PyTorch, these follow whichever products their implementation happens to call.
 OWN_CHOICE = [
-    "chain_matmul",
     "corrcoef",
     "cov",
     "linalg.pinv",
@@ -109,6 +108,13 @@ def test_layers_take_a_half_input(name):
     with rushlight.autocast("cpu"):
         y = model(x)[0]
     assert rushlight.allclose(y.float(), model(x)[0], atol=0.03)
+
+
+@agrees
+def test_einsum_is_lowered_only_where_it_sums(t):
+    x = leaf(t, 3, 3, dtype=t.float32)
+    with t.autocast("cpu"):
+        return t.einsum("i,j->ij", x[0], x[1]), t.einsum("ij,jk", x, x), t.einsum("ij,jk", x @ x, x)
 
 
 @agrees

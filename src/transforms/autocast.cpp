@@ -12,14 +12,14 @@
 namespace rushlight::autocast {
 namespace {
 
-enum class Precision : uint8_t { Half, Single, Widest };
+enum class Precision : uint8_t { Half, Single, Widest, OfParts };
 
 // The layer sees a composite only under its own name, so those that are built on products, or on
 // an operator that needs float32, are listed beside them.
 constexpr std::string_view kHalfOps =
-    "_addmm_activation, _convolution, addbmm, addmm, baddbmm, bmm, chain_matmul, conv1d, conv2d, "
-    "conv3d, conv_tbc, conv_transpose1d, conv_transpose2d, conv_transpose3d, einsum, "
-    "inner, dsmm, spmm, lstm, rnn_relu, rnn_relu_cell, rnn_tanh, rnn_tanh_cell, "
+    "_addmm_activation, _convolution, addbmm, addmm, baddbmm, bmm, conv1d, conv2d, "
+    "conv3d, conv_tbc, conv_transpose1d, conv_transpose2d, conv_transpose3d, "
+    "dsmm, spmm, lstm, rnn_relu, rnn_relu_cell, rnn_tanh, rnn_tanh_cell, "
     "linalg_matmul, linalg_multi_dot, linalg_vecdot, linear, matmul, mm, prelu, "
     "scaled_dot_product_attention, tensordot";
 constexpr std::string_view kSingleOps =
@@ -40,6 +40,9 @@ constexpr std::string_view kSingleOps =
     "soft_margin_loss, stft, svd, trace, triangular_solve, triplet_margin_loss, view_as_complex";
 // These must accept a half input beside float32 weights. cat and stack promote by themselves.
 constexpr std::string_view kWidestOps = "gru, gru_cell, index_copy, lstm_cell";
+// These are a matrix product for some arguments only. An outer product by einsum, such as that of
+// positions and frequencies, has to keep its precision.
+constexpr std::string_view kOpenedOps = "chain_matmul, einsum, inner";
 
 using Precisions = std::unordered_map<const OpDef*, Precision>;
 
@@ -48,6 +51,7 @@ Precisions find_listed_ops() {
   for (const std::string_view name : split_list(kHalfOps)) by_name[name] = Precision::Half;
   for (const std::string_view name : split_list(kSingleOps)) by_name[name] = Precision::Single;
   for (const std::string_view name : split_list(kWidestOps)) by_name[name] = Precision::Widest;
+  for (const std::string_view name : split_list(kOpenedOps)) by_name[name] = Precision::OfParts;
   Precisions precisions;
   for (const OpDef* op : all_ops()) {
     const auto listed = by_name.find(op->schema.name);
@@ -120,8 +124,11 @@ DType dtype_for(Precision precision, const OpDef& op, Args args) {
 
 Result autocast_layer(const OpDef& op, Args args, LayerSet below) {
   static const Precisions precisions = find_listed_ops();
-  const SuspendLayer suspended(Layer::Autocast);
   const auto listed = precisions.find(&op);
+  if (listed != precisions.end() && listed->second == Precision::OfParts) {
+    return run_decomposition(op, args);
+  }
+  const SuspendLayer suspended(Layer::Autocast);
   if (listed == precisions.end()) return redispatch(op, args, below);
   const DType dtype = dtype_for(listed->second, op, args);
   const transforms::MappedArgs converted(op, args, [&](const Tensor& tensor, int) {
