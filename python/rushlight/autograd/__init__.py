@@ -1,24 +1,37 @@
 """Reverse-mode differentiation."""
 
-from rushlight.autograd import forward_ad, function, grad_mode, graph
-from rushlight.autograd._engine import Variable, backward, grad
+from rushlight.autograd import forward_ad, function, functional, grad_mode, graph
+from rushlight.autograd._engine import Variable, _is_checkpoint_valid, backward, grad
 from rushlight.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
 from rushlight.autograd.function import Function
 from rushlight.autograd.grad_mode import enable_grad, inference_mode, no_grad, set_grad_enabled
+from rushlight.autograd.gradcheck import gradcheck, gradgradcheck
 
 __all__ = [
     "Function",
     "Variable",
+    "_is_checkpoint_valid",
     "backward",
     "detect_anomaly",
     "enable_grad",
     "set_detect_anomaly",
     "forward_ad",
     "function",
+    "functional",
     "grad",
     "grad_mode",
+    "gradcheck",
+    "gradgradcheck",
     "graph",
     "inference_mode",
     "no_grad",
     "set_grad_enabled",
 ]
+
+
+def __getattr__(name: str) -> object:
+    if name != "profiler":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import importlib
+
+    return importlib.import_module(f"{__name__}.profiler")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from _thread import _local
+
 from rushlight._C import Tensor, _autograd
 from rushlight._C import _VariableFunctions as ops
 
@@ -12,6 +14,26 @@ if TYPE_CHECKING:
 
     Tensors = Tensor | Iterable[Tensor]
     Gradients = Tensor | Iterable[Tensor | None] | None
+
+
+class _Thread(_local):
+    # Whether the pass that is running computes gradients only for some chosen tensors.
+    has_targets = False
+
+
+_thread = _Thread()
+
+
+def _is_checkpoint_valid() -> bool:
+    return not _thread.has_targets
+
+
+def _run(engine: Any, outputs: Any, seeds: Any, targets: Any, retains: bool, creates: bool) -> Any:
+    outer, _thread.has_targets = _thread.has_targets, bool(targets)
+    try:
+        return engine(_as_tuple(outputs), _as_tuple(seeds), targets, retains, bool(creates))
+    finally:
+        _thread.has_targets = outer
 
 
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
@@ -33,9 +55,7 @@ def backward(
     if inputs is not None and not targets:
         raise RuntimeError("backward: inputs cannot be empty")
     retains = bool(create_graph if retain_graph is None else retain_graph)
-    _autograd._backward(
-        _as_tuple(tensors), _as_tuple(grad_tensors), targets, retains, bool(create_graph)
-    )
+    _run(_autograd._backward, tensors, grad_tensors, targets, retains, create_graph)
 
 
 def _batched(pull_back: Any, seeds: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -73,9 +93,7 @@ def grad(
         )
     targets = _as_tuple(inputs)
     retains = bool(create_graph if retain_graph is None else retain_graph)
-    grads = _autograd._grad(
-        _as_tuple(outputs), _as_tuple(grad_outputs), targets, retains, bool(create_graph)
-    )
+    grads = _run(_autograd._grad, outputs, grad_outputs, targets, retains, create_graph)
     if materialize_grads:
         return tuple(
             ops.zeros_like(target, requires_grad=create_graph) if found is None else found
