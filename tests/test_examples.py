@@ -61,3 +61,9 @@ def test_the_cnn_refuses_a_bad_folder(stripes, damage, complaint):
     status, _, errors = python(*LAUNCHER, EXAMPLES / "fashion_cnn.py", "--data", stripes)
     assert status == 1 and "Traceback" not in errors
     assert complaint in errors and "dataset-fashion-mnist" in errors
+
+
+def test_the_pinn_finds_the_exact_solution(tmp_path):
+    output = succeeds(*LAUNCHER, EXAMPLES / "pinn.py", cwd=tmp_path)
+    assert float(output.split("Largest error:")[1].split()[0]) < 0.01
+    assert (tmp_path / "pinn.png").read_bytes().startswith(b"\x89PNG")
