@@ -22,6 +22,9 @@ OPTIMIZERS = [
     ("Adagrad", {"lr_decay": 0.1, "initial_accumulator_value": 0.5}),
     ("Adadelta", {"maximize": True}),
     ("Adamax", {}),
+    ("NAdam", {"weight_decay": 0.1, "momentum_decay": 0.1}),
+    ("ASGD", {"lambd": 0.1, "t0": 3, "weight_decay": 0.1}),
+    ("Rprop", {"etas": (0.4, 1.9)}),
     ("RAdam", {"weight_decay": 0.1, "decoupled_weight_decay": True}),
 ]
 

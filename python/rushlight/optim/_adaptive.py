@@ -21,11 +21,22 @@ class _Elementwise(BuiltinOptimizer):
     def _direction(self, group: Group, grad: Tensor, state: State, step: float) -> Tensor:
         raise NotImplementedError
 
+    def _first_state(self, group: Group, parameter: Tensor) -> State:
+        """The entries that do not begin as zeros."""
+        return {}
+
+    def _move(
+        self, group: Group, parameter: Tensor, grad: Tensor, state: State, step: float
+    ) -> None:
+        parameter.sub_(self._direction(group, grad, state, step), alpha=float(group["lr"]))
+
     def _update(self, group: Group, params: list[Tensor], grads: list[Tensor]) -> None:
-        lr, decay = float(group["lr"]), group["weight_decay"]
+        lr, decay = float(group["lr"]), group.get("weight_decay")
         states = self._states(params, *self._state_names(group))
         for parameter, grad, state in zip(params, grads, states, strict=True):
             step = float(state["step"].add_(1))
+            if step == 1:
+                state.update(self._first_state(group, parameter))
             grad = -grad if group["maximize"] else grad
             if decay and group.get("decoupled_weight_decay"):
                 parameter.mul_(1 - lr * decay)
@@ -37,7 +48,7 @@ class _Elementwise(BuiltinOptimizer):
                     name: rushlight.view_as_real(x) if x.is_complex() else x
                     for name, x in state.items()
                 }
-            parameter.sub_(self._direction(group, grad, state, step), alpha=lr)
+            self._move(group, parameter, grad, state, step)
 
 
 def _average_square(average: Tensor, sample: Tensor, keep: float) -> Tensor:

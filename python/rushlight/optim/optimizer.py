@@ -11,6 +11,7 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor
+from rushlight._C import _observers
 from rushlight.nn.modules.module import clear_gradients
 from rushlight.utils.hooks import RemovableHandle, add_hook
 
@@ -38,9 +39,17 @@ def _with_hooks(step: Hook) -> Hook:
     def hooked(self: Optimizer, *args: Any, **kwargs: Any) -> Any:
         tables = self._hooks
         has_hooks = tables or _global_optimizer_pre_hooks or _global_optimizer_post_hooks
-        if not has_hooks or type(self).step is not hooked:  # A subclass's step has run them.
+        is_plain = not has_hooks and not _observers.is_watched()
+        if is_plain or type(self).step is not hooked:  # A subclass's step has run them.
             return step(self, *args, **kwargs)
-        args = (self, *args)
+        with _observers.Range(f"Optimizer.step#{type(self).__name__}.step"):
+            return (
+                between_hooks(self, (self, *args), kwargs)
+                if has_hooks
+                else step(self, *args, **kwargs)
+            )
+
+    def between_hooks(self: Optimizer, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for hook in [*_global_optimizer_pre_hooks.values(), *self._hooks_at("step_pre")]:
             if (edited := hook(self, args, kwargs)) is not None:
                 args, kwargs = edited
@@ -119,6 +128,12 @@ class Optimizer:
         return [parameter for group in self.param_groups for parameter in group["params"]]
 
     def zero_grad(self, set_to_none: bool = True) -> None:
+        if not _observers.is_watched():
+            return self._clear_gradients(set_to_none)
+        with _observers.Range(f"Optimizer.zero_grad#{type(self).__name__}.zero_grad"):
+            self._clear_gradients(set_to_none)
+
+    def _clear_gradients(self, set_to_none: bool) -> None:
         for group in self.param_groups:
             clear_gradients(group["params"], set_to_none)
 
@@ -215,6 +230,11 @@ class Optimizer:
         return self._add_hook("load_state_dict_post", hook, prepend)
 
 
+def options_in(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The options among the `locals()` of a constructor that has just begun."""
+    return {name: x for name, x in arguments.items() if name not in ("self", "params", "__class__")}
+
+
 class BuiltinOptimizer(Optimizer):
     """Checks the common options, and steps by calling `_update` on each group with autograd off.
 
@@ -227,7 +247,9 @@ class BuiltinOptimizer(Optimizer):
     def __init__(self, params: ParamsT, **defaults: Any) -> None:
         name = type(self).__name__
         for option in ("lr", "eps", "weight_decay", "momentum", "alpha", "rho", "lr_decay"):
-            if not defaults.get(option, 0) >= 0:
+            given = defaults.get(option, 0)
+            values = given if isinstance(given, tuple | list) else [given]
+            if not all(value is None or value >= 0 for value in values):
                 raise ValueError(f"{name}: {option} must not be negative, got {defaults[option]}")
         if not all(0 <= beta < 1 for beta in defaults.get("betas", ())):
             raise ValueError(f"{name}: betas must be in [0, 1), got {defaults['betas']}")
