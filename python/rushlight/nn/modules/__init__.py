@@ -2,6 +2,7 @@
 
 # ruff: noqa: F401, F403
 from rushlight.nn.modules.activation import *
+from rushlight.nn.modules.adaptive import *
 from rushlight.nn.modules.batchnorm import *
 from rushlight.nn.modules.channelshuffle import *
 from rushlight.nn.modules.container import *

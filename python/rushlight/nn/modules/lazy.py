@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from rushlight import Tensor
-from rushlight.nn.modules import batchnorm, conv, linear
+from rushlight.nn.modules import batchnorm, conv, instancenorm, linear
 from rushlight.nn.parameter import UninitializedBuffer, UninitializedParameter, is_lazy
 
 __all__ = [
@@ -18,6 +18,9 @@ __all__ = [
     "LazyConvTranspose1d",
     "LazyConvTranspose2d",
     "LazyConvTranspose3d",
+    "LazyInstanceNorm1d",
+    "LazyInstanceNorm2d",
+    "LazyInstanceNorm3d",
     "LazyLinear",
 ]
 
@@ -100,6 +103,22 @@ class _LazyNorm(_LazyLayer):
         return dict.fromkeys(["weight", "bias", "running_mean", "running_var"], self.num_features)
 
 
+class _LazyInstanceNorm(_LazyNorm):
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(eps, momentum, affine, track_running_stats, *args, **kwargs)
+
+    def _shapes_for(self: Any, input: Tensor) -> dict[str, Any]:
+        return super()._shapes_for(input[None] if input.dim() == self._ranks[0] else input)
+
+
 class LazyConv1d(_LazyConv, conv.Conv1d):
     cls_to_become = conv.Conv1d
 
@@ -134,3 +153,15 @@ class LazyBatchNorm2d(_LazyNorm, batchnorm.BatchNorm2d):
 
 class LazyBatchNorm3d(_LazyNorm, batchnorm.BatchNorm3d):
     cls_to_become = batchnorm.BatchNorm3d
+
+
+class LazyInstanceNorm1d(_LazyInstanceNorm, instancenorm.InstanceNorm1d):
+    cls_to_become = instancenorm.InstanceNorm1d
+
+
+class LazyInstanceNorm2d(_LazyInstanceNorm, instancenorm.InstanceNorm2d):
+    cls_to_become = instancenorm.InstanceNorm2d
+
+
+class LazyInstanceNorm3d(_LazyInstanceNorm, instancenorm.InstanceNorm3d):
+    cls_to_become = instancenorm.InstanceNorm3d

@@ -1,0 +1,57 @@
+"""Folds a batch norm in evaluation mode into the layer before it."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import rushlight
+from rushlight import Tensor
+from rushlight.nn.parameter import Parameter
+
+
+def fuse_conv_bn_weights(
+    conv_w: Tensor,
+    conv_b: Tensor | None,
+    bn_rm: Tensor,
+    bn_rv: Tensor,
+    bn_eps: float,
+    bn_w: Tensor | None,
+    bn_b: Tensor | None,
+    transpose: bool = False,
+) -> tuple[Parameter, Parameter]:
+    scale = rushlight.rsqrt(bn_rv + bn_eps) * (1 if bn_w is None else bn_w)
+    weight = conv_w * scale.view(-1, *[1] * (conv_w.dim() - 1 - transpose))
+    bias = ((0 if conv_b is None else conv_b) - bn_rm) * scale + (0 if bn_b is None else bn_b)
+    return (
+        Parameter(weight.detach().to(conv_w.dtype), conv_w.requires_grad),
+        Parameter(bias.detach().to(conv_w.dtype), conv_b is not None and conv_b.requires_grad),
+    )
+
+
+def fuse_linear_bn_weights(
+    linear_w: Tensor,
+    linear_b: Tensor | None,
+    bn_rm: Tensor,
+    bn_rv: Tensor,
+    bn_eps: float,
+    bn_w: Tensor | None,
+    bn_b: Tensor | None,
+) -> tuple[Parameter, Parameter]:
+    return fuse_conv_bn_weights(linear_w, linear_b, bn_rm, bn_rv, bn_eps, bn_w, bn_b)
+
+
+def fuse_conv_bn_eval(conv: Any, bn: Any, transpose: bool = False) -> Any:
+    """A copy of the layer that computes `bn(conv(x))`."""
+    if conv.training or bn.training or bn.running_mean is None:
+        raise AssertionError("fusion needs both layers in eval mode, and running statistics")
+    fused = copy.deepcopy(conv)
+    norm = bn.running_mean, bn.running_var, bn.eps, bn.weight, bn.bias
+    fused.weight, fused.bias = fuse_conv_bn_weights(conv.weight, conv.bias, *norm, transpose)
+    return fused
+
+
+def fuse_linear_bn_eval(linear: Any, bn: Any) -> Any:
+    if bn.num_features not in (1, linear.out_features):
+        raise AssertionError(f"cannot fuse {linear.out_features} features with {bn.num_features}")
+    return fuse_conv_bn_eval(linear, bn)
