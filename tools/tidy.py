@@ -37,10 +37,14 @@ def changed_among(sources: list[Path]) -> list[Path]:
 
 
 def passes(source: Path, database: str) -> bool:
-    # One SIMD target is enough to read a kernel's code.
-    command = ["clang-tidy", "--quiet", "-p", database, str(source)]
-    command += ["--extra-arg=-UHWY_COMPILE_ALL_ATTAINABLE"]
-    command += ["--extra-arg=-DHWY_COMPILE_ONLY_STATIC", "--extra-arg=-fsized-deallocation"]
+    command = [
+        "clang-tidy",
+        "--quiet",
+        "-p",
+        database,
+        "--extra-arg=-fsized-deallocation",
+        str(source),
+    ]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode:
         print(result.stdout or result.stderr, flush=True)
