@@ -18,6 +18,7 @@ from tests.programs import agrees, leaf
 OWN_CHOICE = [
     "corrcoef",
     "cov",
+    "inner",
     "linalg.pinv",
     "nn.functional.affine_grid",
     "sparse.addmm",

@@ -39,10 +39,10 @@ constexpr std::string_view kSingleOps =
     "reflection_pad2d, replication_pad1d, replication_pad2d, replication_pad3d, smooth_l1_loss, "
     "soft_margin_loss, stft, svd, trace, triangular_solve, triplet_margin_loss, view_as_complex";
 // These must accept a half input beside float32 weights. cat and stack promote by themselves.
-constexpr std::string_view kWidestOps = "gru, gru_cell, index_copy, lstm_cell";
+constexpr std::string_view kWidestOps = "gru, gru_cell, index_copy, inner, lstm_cell";
 // These are a matrix product for some arguments only. An outer product by einsum, such as that of
 // positions and frequencies, has to keep its precision.
-constexpr std::string_view kOpenedOps = "chain_matmul, einsum, inner";
+constexpr std::string_view kOpenedOps = "chain_matmul, einsum";
 
 using Precisions = std::unordered_map<const OpDef*, Precision>;
 

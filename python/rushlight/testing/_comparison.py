@@ -40,10 +40,10 @@ def _leaves(actual: Any, expected: Any, path: str) -> Iterator[tuple[Any, Any, s
 
 def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> list[Tensor]:
     both = actual, expected
-    if all(isinstance(side, numbers.Number) for side in both):
-        if isinstance(actual, bool) == isinstance(expected, bool):
-            widest = {float: rushlight.float64, complex: rushlight.complex128}
-            return [rushlight.tensor(side, dtype=widest.get(type(side))) for side in both]
+    are_numbers = all(isinstance(side, numbers.Number) for side in both)
+    if are_numbers and isinstance(actual, bool) == isinstance(expected, bool):
+        widest = {float: rushlight.float64, complex: rushlight.complex128}
+        return [rushlight.tensor(side, dtype=widest.get(type(side))) for side in both]
     is_related = isinstance(actual, type(expected)) or isinstance(expected, type(actual))
     is_alike = is_related if allow_subclasses else type(actual) is type(expected)
     if is_alike and (isinstance(actual, Tensor) or hasattr(actual, "__array__")):
