@@ -11,7 +11,6 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
@@ -29,7 +28,8 @@ endif()
 include(cmake/dependencies.cmake)
 
 # Without contraction, a result does not depend on which products the compiler chose to fuse.
-add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno
+                    -fno-semantic-interposition)
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   add_compile_options(-fvect-cost-model=dynamic -Wno-maybe-uninitialized)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64")
@@ -79,7 +79,10 @@ if(RUSHLIGHT_PYTHON)
   set(binding_sources ${sources})
   list(FILTER binding_sources INCLUDE REGEX "^src/bindings/")
   nanobind_add_module(_C NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
-  target_link_libraries(_C PRIVATE rushlight)
+  # Libraries of custom operators link against the extension, so it exports all of the library.
+  # Its own calls stay direct.
+  target_link_libraries(_C PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,rushlight>)
+  target_link_options(_C PRIVATE -Wl,-Bsymbolic)
   target_include_directories(_C SYSTEM PRIVATE third_party)
   add_custom_target(stubs ALL COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/generate_stubs.py
                                       ${PROJECT_SOURCE_DIR}/src ${generated}/stubs)

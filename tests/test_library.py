@@ -1,6 +1,7 @@
 """Custom operators from Python, and the examples of docs/extending.md."""
 
 import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -197,3 +198,27 @@ def test_manual(example):
     code = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[example]
     printed = run_child("torch.as_torch()\n" + code)
     assert printed.splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)
+
+
+def test_the_manuals_cpp_operator_loads_into_python(tmp_path):
+    root, library = Path(__file__).parent.parent, tmp_path / "cube.so"
+    source = re.search(r"```cpp\n(.*?)```", MANUAL, re.DOTALL)[1]
+    source += """
+        Tensor quietly(const Tensor& x) {
+          const NoGrad unrecorded;
+          return x + 1;
+        }
+        const Op quiet = register_op(composite("demo::quiet(Tensor x) -> Tensor", quietly));
+    """
+    (tmp_path / "cube.cpp").write_text(source)
+    flags = ["-std=c++20", "-shared", "-fPIC", "-I", root / "src", "-I", root / "build"]
+    subprocess.run(
+        ["c++", *flags, tmp_path / "cube.cpp", rushlight._C.__file__, "-o", library], check=True
+    )
+    script = f"""
+        torch.ops.load_library({str(library)!r})
+        x = torch.tensor([1.0, 2.0], requires_grad=True)
+        torch.ops.demo.cube(x, scale=2).sum().backward()
+        print(x.grad.tolist(), torch.ops.demo.quiet(x).requires_grad)
+    """
+    assert run_child(script) == "[6.0, 24.0] False"

@@ -6,6 +6,9 @@
 #include "core/watch.h"
 
 namespace rushlight {
+
+constinit thread_local ThreadLayers thread_layers;
+
 namespace {
 
 // Kernels work out their results' shapes before they touch data, so the meta device needs only

@@ -32,7 +32,7 @@ struct ThreadLayers {
   // Tensors made meanwhile can never take part in autograd.
   bool inference_mode = false;
 };
-inline constinit thread_local ThreadLayers thread_layers;
+extern constinit thread_local ThreadLayers thread_layers;
 
 inline bool is_excluded(Layer layer) { return thread_layers.excluded & bit(layer); }
 
