@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Record PyTorch's own operator samples on PyTorch, and replay them on Rushlight.
 
-    op_database.py [--check values|gradients|errors] [--dtype D] [--seed N] [--at-least F] [GLOB ...]
+    op_database.py [--check values|gradients|errors] [--dtype D] [--seed N] [--at-least F]
+                   [GLOB ...]
 
 An operator passes when all its samples do. Gradients are checked in float64. Left out: private
 operators, and samples whose result on PyTorch is not repeatable (random or uninitialised).
@@ -121,7 +122,9 @@ def outcome(path, packed, check):
             weights = torch.arange(y.numel(), dtype=torch.float64).cos().reshape(y.shape)
             loss = loss + (y * weights).sum()
         results = torch.autograd.grad(loss, leaves, allow_unused=True)
-        results = [torch.zeros_like(x) if g is None else g for x, g in zip(leaves, results)]
+        results = [
+            torch.zeros_like(x) if g is None else g for x, g in zip(leaves, results, strict=True)
+        ]
     return [describe(x) for x in results]
 
 
@@ -131,7 +134,7 @@ def difference(ours, theirs, path, check):
         return f"{ours[0]}, not {theirs[0]}" if absent or theirs[0] not in ours else None
     if [x[:2] for x in ours] != [x[:2] for x in theirs]:
         return f"{[x[:2] for x in ours]}, not {[x[:2] for x in theirs]}"
-    for (kind, _, a), (_, _, b) in zip(ours, theirs):
+    for (kind, _, a), (_, _, b) in zip(ours, theirs, strict=True):
         if b.dtype.kind not in "fc":
             same = np.array_equal(a, b)
         else:

@@ -88,7 +88,7 @@ def compare(module, name, mode):
                 np.testing.assert_allclose(ours, theirs, 1e-3, margin, err_msg=f"{name}: {what}")
         pairs = [[turn(side) for side in sides] for _ in range(TURNS)]
     ratios = [theirs / ours for ours, theirs in pairs]
-    ours, theirs = (1e3 * statistics.median(times) for times in zip(*pairs))
+    ours, theirs = (1e3 * statistics.median(times) for times in zip(*pairs, strict=True))
     print(
         f"{name:16} {ours:9.3f} {theirs:9.3f} {statistics.median(ratios):7.2f}x"
         f" ({min(ratios):.2f}-{max(ratios):.2f})"

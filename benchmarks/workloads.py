@@ -29,7 +29,9 @@ def training(model, optimizer, loss_of):
 
     def learned():
         gradients = torch.cat([w.grad.flatten() for w in weights if w.grad is not None])
-        return gradients, sum((w.detach() - w0).abs().sum() for w, w0 in zip(weights, first))
+        return gradients, sum(
+            (w.detach() - w0).abs().sum() for w, w0 in zip(weights, first, strict=True)
+        )
 
     def step():
         optimizer.zero_grad()

@@ -9,12 +9,31 @@ from rushlight.utils._python_dispatch import TorchDispatchMode
 from tests.programs import agrees, leaf, refused
 
 VIEWS = [
-    "x.transpose(0, -1)", "x[1:]", "x[..., ::2]", "x[None]", "x.squeeze()[None]", "x.permute(*range(x.dim())[::-1])",
-    "x.chunk(2)[0].detach().clone()", "x.reshape(-1, 1)", "x[None].diagonal()", "x.expand(2, *x.shape)[1]",
-    "x.unfold(0, min(1, len(x)), 2)", "x.as_strided(x.shape, x.stride())", "x.sin()",
-]  # fmt: skip
-CHANGES = ["x.mul_(w)", "x.add_(w * 2)", "x.zero_()", "x.copy_(w)", "x.unsqueeze_(0)", "x.neg_()", "x.cumsum_(0)",
-           "x.masked_fill_(x > 0, 2)", "x.__setitem__(x > 0, w) or x"]  # fmt: skip
+    "x.transpose(0, -1)",
+    "x[1:]",
+    "x[..., ::2]",
+    "x[None]",
+    "x.squeeze()[None]",
+    "x.permute(*range(x.dim())[::-1])",
+    "x.chunk(2)[0].detach().clone()",
+    "x.reshape(-1, 1)",
+    "x[None].diagonal()",
+    "x.expand(2, *x.shape)[1]",
+    "x.unfold(0, min(1, len(x)), 2)",
+    "x.as_strided(x.shape, x.stride())",
+    "x.sin()",
+]
+CHANGES = [
+    "x.mul_(w)",
+    "x.add_(w * 2)",
+    "x.zero_()",
+    "x.copy_(w)",
+    "x.unsqueeze_(0)",
+    "x.neg_()",
+    "x.cumsum_(0)",
+    "x.masked_fill_(x > 0, 2)",
+    "x.__setitem__(x > 0, w) or x",
+]
 
 
 class Listing(TorchDispatchMode):

@@ -212,9 +212,9 @@ def test_an_input_that_overlaps_the_output_is_read_first():
 def test_what_cannot_be_allocated_raises():
     script = """
         rows = [[0] * 10**6] * 10**6
-        for make in (lambda: torch.empty(10**11), lambda: torch.tensor(rows), lambda: torch.empty(2**50)):
+        for make, given in (torch.empty, 10**11), (torch.tensor, rows), (torch.empty, 2**50):
             try:
-                make()
+                make(given)
             except RuntimeError as error:
                 print("cannot allocate" in str(error))
     """

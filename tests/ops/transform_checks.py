@@ -1,4 +1,4 @@
-"""Holds each transform of a table entry against plain calls, which checks.py holds against PyTorch."""
+"""Holds each transform of a table entry against plain calls, which PyTorch vouches for."""
 
 import numpy as np
 import torch

@@ -49,7 +49,6 @@ _io: Any
 _DType = dtype
 _Device = device
 _Layout = layout
-_Operand = Tensor | complex
 
 class Tensor(OperatorMethods):
     shape: Size
@@ -144,6 +143,8 @@ class Tensor(OperatorMethods):
     def __setitem__(self, key: Any, value: _Operand) -> None: ...
     def __getattr__(self, name: str) -> Any: ...
     def __setattr__(self, name: str, value: Any) -> None: ...
+
+_Operand = Tensor | complex
 
 bool: dtype
 uint8: dtype

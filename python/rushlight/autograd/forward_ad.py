@@ -6,7 +6,6 @@ from rushlight import _C
 from rushlight._C import Tensor
 from rushlight.autograd.grad_mode import _DecoratorContextManager
 
-
 UnpackedDualTensor = namedtuple("UnpackedDualTensor", ["primal", "tangent"])
 
 

@@ -3,8 +3,7 @@
 import math
 import warnings
 
-from rushlight._C import Tensor
-from rushlight._C import _transforms
+from rushlight._C import Tensor, _transforms
 from rushlight._C import _VariableFunctions as ops
 from rushlight.nn._reduction import get_enum
 
