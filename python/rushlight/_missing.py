@@ -85,6 +85,12 @@ _LIST = {
         "utils.cpp_extension": "BuildExtension CUDAExtension CppExtension load load_inline",
     },
     "use no_grad, or autocast(enabled=False)": {"_C": "_ExcludeDispatchKeyGuard"},
+    "use Tensor.register_hook, or pass tensors to autograd.grad": {
+        "autograd.graph": "GradientEdge get_gradient_edge register_multi_grad_hook",
+    },
+    "checkpoint a smaller function": {
+        "utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts set_checkpoint_debug_enabled",
+    },
     "use torch.library": {"_custom_ops": "custom_op get_ctx impl impl_abstract"},
     "install the model's package, and use load_state_dict_from_url": {"hub": "help list load"},
 }

@@ -13,6 +13,7 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor, autograd
+from rushlight._missing import missing_names
 from rushlight.amp.autocast_mode import current_region
 
 Contexts = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
@@ -258,3 +259,6 @@ def checkpoint_sequential(
             part, input, use_reentrant=use_reentrant, preserve_rng_state=preserve_rng_state
         )
     return _run_in_turn(chain[last:], input)
+
+
+__getattr__ = missing_names(__name__)
