@@ -99,6 +99,15 @@ def test_checks_pass_and_queries_answer(t):
     return [ask() for ask in questions], t.get_device_module("cpu") is t.cpu
 
 
+@agrees
+def test_private_helpers_that_libraries_call(t):
+    x = t.full((2, 1), 1 / 3, dtype=t.half)
+    with t._tensor_str.printoptions(precision=2), t.backends.cudnn.flags(enabled=False):
+        inside = str(x), t.backends.cudnn.enabled
+    parsed = [t._C._nn._parse_to(*args) for args in [(x,), ("meta",), ("cpu", t.int8, True)]]
+    return inside, str(x), t.backends.cudnn.enabled, parsed, t._shape_as_tensor(x)
+
+
 def test_failed_checks_raise_their_message():
     refused(lambda t: t._check(False, lambda: "too wide"), "too wide")
     refused(lambda t: t._check_value(False, lambda: "too wide"), "too wide")

@@ -50,6 +50,7 @@ _SUBMODULES = frozenset(
         "distributions",
         "testing",
         "_dynamo",
+        "_tensor_str",
         "accelerator",
         "compiler",
         "distributed",
@@ -121,6 +122,7 @@ _HOMES = {
         ],
         "amp": ["GradScaler", "autocast"],
         "accelerator": ["get_device_module"],
+        "_private_queries": ["_shape_as_tensor"],
         "compiler": ["compile"],
         "_legacy_types": [f"{kind}Tensor" for kind in _TENSOR_KINDS.split()]
         + ["set_default_tensor_type", "typename"],

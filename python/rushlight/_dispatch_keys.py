@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 
-DispatchKey = enum.Enum(  # type: ignore[misc]
+DispatchKey = enum.Enum(
     "DispatchKey",
     "ADInplaceOrView AutocastCPU AutocastCUDA AutocastXPU Autograd AutogradCPU AutogradCUDA CPU "
     "CUDA CompositeExplicitAutograd CompositeImplicitAutograd Functionalize Meta Python",

@@ -91,6 +91,7 @@ _LIST = {
     "checkpoint a smaller function": {
         "utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts set_checkpoint_debug_enabled",
     },
+    "use copy_, or assign to .data": {"utils": "swap_tensors"},
     "use torch.library": {"_custom_ops": "custom_op get_ctx impl impl_abstract"},
     "install the model's package, and use load_state_dict_from_url": {"hub": "help list load"},
 }

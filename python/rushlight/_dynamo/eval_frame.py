@@ -11,7 +11,7 @@ class OptimizedModule(Module):
     def __init__(self, module: Module) -> None:
         super().__init__()
         self._orig_mod = module
-        vars(self)["training"] = module.training
+        self.training = module.training
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self._orig_mod(*args, **kwargs)

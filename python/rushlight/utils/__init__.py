@@ -2,10 +2,12 @@
 
 import importlib
 from importlib.util import find_spec
-from types import ModuleType
+from typing import Any
+
+from rushlight._missing import missing_name
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name.startswith("__") or find_spec(f"{__name__}.{name}") is None:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return missing_name(__name__, name)
     return importlib.import_module(f"{__name__}.{name}")

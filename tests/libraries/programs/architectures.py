@@ -15,7 +15,8 @@ SMALL = {
         (48, "intermediate_size d_ff ffn_dim encoder_ffn_dim decoder_ffn_dim hidden_dim d_inner "
          "moe_intermediate_size shared_expert_intermediate_size"),
         (2, "num_hidden_layers num_layers n_layer n_layers encoder_layers decoder_layers "
-         "num_decoder_layers num_key_value_heads num_experts_per_tok num_conv_pos_embedding_groups"),
+         "num_decoder_layers num_key_value_heads num_experts_per_tok "
+         "num_conv_pos_embedding_groups"),
         (4, "num_attention_heads num_heads n_head n_heads encoder_attention_heads rotary_dim "
          "decoder_attention_heads num_local_experts num_experts attention_window"),
         (8, "head_dim d_head d_kv patch_size sliding_window num_conv_pos_embeddings"),

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 import transformers as hf
-from recording import picture, record
+from recording import FOLDER, SIDE, picture, record
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 SENTENCES = [
@@ -23,7 +23,8 @@ def sentence_transformers():
     from sentence_transformers import SentenceTransformer
 
     model = SentenceTransformer(MINILM)
-    embeddings = model.encode(SENTENCES)
+    model.save(str(FOLDER / SIDE))
+    embeddings = SentenceTransformer(str(FOLDER / SIDE)).encode(SENTENCES)
     return {"embeddings": embeddings, "similarity": model.similarity(embeddings, embeddings)}
 
 
