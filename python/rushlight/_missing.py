@@ -89,7 +89,8 @@ _LIST = {
         "autograd.graph": "GradientEdge get_gradient_edge register_multi_grad_hook",
     },
     "checkpoint a smaller function": {
-        "utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts set_checkpoint_debug_enabled",
+        "utils.checkpoint": "CheckpointPolicy create_selective_checkpoint_contexts "
+        "set_checkpoint_debug_enabled",
     },
     "use copy_, or assign to .data": {"utils": "swap_tensors"},
     "use torch.library": {"_custom_ops": "custom_op get_ctx impl impl_abstract"},
