@@ -17,7 +17,7 @@ test: lint libraries
 	build/rushlight_tests --gtest_brief=1
 	$(PYTEST) -m 'not slow'
 
-test-all: lint libraries
+test-all: lint libraries $(VENV)/browser.stamp
 	$(BIN)/python tools/tidy.py
 	build/rushlight_tests --gtest_brief=1
 	$(PYTEST) --all-targets -m ''
@@ -29,6 +29,7 @@ bench: build libraries $(VENV)/checks.stamp
 	$(BIN)/python benchmarks/speed.py --at-least 1.5 --lowest 0.8
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/operators.py
+	$(BIN)/python benchmarks/profiler.py
 	$(BIN)/python benchmarks/libraries.py
 
 # The extension and its stubs go beside the Python sources, which the environment imports in place.
@@ -63,6 +64,12 @@ $(VENV)/build.stamp: requirements/build.txt requirements/build.apt
 $(VENV)/checks.stamp: $(VENV)/build.stamp requirements/checks.txt requirements/checks.apt
 	tools/install_packages.sh requirements/checks.apt
 	$(BIN)/pip install --quiet -r requirements/checks.txt
+	touch $@
+
+# For the tests that open the profiler's report and trace.
+$(VENV)/browser.stamp: $(VENV)/build.stamp requirements/browser.txt requirements/browser.apt
+	tools/install_packages.sh requirements/browser.apt
+	$(BIN)/pip install --quiet -r requirements/browser.txt
 	touch $@
 
 # A second environment, with Hugging Face's libraries and without PyTorch.

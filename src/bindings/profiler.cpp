@@ -2,6 +2,7 @@
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <functional>
 #include <numeric>
 
@@ -42,13 +43,34 @@ struct Switch {
   std::function<void()> finish;
 };
 
+void save(const std::string& path, FunctionRef<void(profiler::Write)> produce) {
+  const std::unique_ptr<io::Sink> sink = io::replace_file(path);
+  produce([&](std::string_view text) { sink->write(text); });
+  sink->commit();
+}
+
+// A sink gives up the GIL as it writes, which a callback that holds the trace's lock must not do.
+// So the text waits in a file without a name, which the child of a fork cannot harm either.
 Switch execution_trace(const std::string& path) {
-  const std::shared_ptr<io::Sink> sink = io::replace_file(path);
-  const auto trace = std::make_shared<profiler::ExecutionTrace>(
-      [sink](std::string_view text) { sink->write(text); });
-  return {trace, [trace, sink] {
+  static constexpr int64_t kCopyStep = 1 << 20;
+  io::replace_file(path);  // Raises now if the path will not do.
+  std::FILE* opened = std::tmpfile();
+  check(opened != nullptr, "cannot open a temporary file for the execution trace");
+  const std::shared_ptr<std::FILE> spool(opened, std::fclose);
+  std::setvbuf(opened, nullptr, _IONBF, 0);
+  const auto trace = std::make_shared<profiler::ExecutionTrace>([spool](std::string_view text) {
+    check(std::fwrite(text.data(), 1, text.size(), spool.get()) == text.size(),
+          "cannot write the execution trace to the temporary folder");
+  });
+  const auto copy = [spool](profiler::Write write) {
+    const std::shared_ptr<io::Source> text = io::open_descriptor(fileno(spool.get()));
+    for (int64_t at = 0; at < text->size(); at += kCopyStep) {
+      write(text->read(at, std::min(kCopyStep, text->size() - at)));
+    }
+  };
+  return {trace, [trace, copy, path] {
             trace->finish();
-            sink->commit();
+            save(path, copy);
           }};
 }
 
@@ -155,12 +177,6 @@ nb::list longest_events(const Trace& trace, size_t count) {
   return list_of(positions);
 }
 
-void save(const std::string& path, FunctionRef<void(profiler::Write)> produce) {
-  const std::unique_ptr<io::Sink> sink = io::replace_file(path);
-  produce([&](std::string_view text) { sink->write(text); });
-  sink->commit();
-}
-
 void bind_trace(nb::module_& module) {
   using Metadata = std::vector<std::pair<std::string, std::string>>;
   nb::class_<Trace>(module, "Trace")
@@ -170,6 +186,7 @@ void bind_trace(nb::module_& module) {
       .def_ro("metrics", &Trace::metrics)
       .def_ro("metric_totals", &Trace::metric_totals)
       .def("__len__", [](const Trace& trace) { return trace.events.size(); })
+      .def("active_time", &Trace::active_time)
       .def("event", event_row)
       .def("inputs", input_rows)
       .def("stack", [](const Trace& trace, int64_t position,
@@ -241,6 +258,9 @@ void bind_profiler(nb::module_& parent) {
       .def("set_paused", &Recording::set_paused)
       .def("snapshot", &Recording::snapshot)
       .def("stop", &Recording::stop);
+  module.def("save_text", [](const std::string& path, std::string_view text) {
+    save(path, [&](profiler::Write write) { write(text); });
+  });
   bind_trace(module);
   bind_observers(module);
   lend_private_names(parent.attr("_autograd"));

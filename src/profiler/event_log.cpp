@@ -1,8 +1,7 @@
 #include "profiler/event_log.h"
 
-#include <sched.h>
-
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -14,6 +13,7 @@ namespace {
 
 // A block has at most a site for each event, so site numbers fit in 16 bits with one to spare.
 constexpr int kLargestBlockShift = 15;
+constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
 constexpr uint16_t kMemorySite = UINT16_MAX;
 
 // The distinct calls of one block. Each block has its own, so that a ring forgets them too.
@@ -32,7 +32,6 @@ class SiteTable {
 
   // The words are those of the name, and then those of the arguments.
   uint16_t number_of(const Call& call, Ints words) {
-    constexpr uint64_t kGoldenRatio = 0x9e3779b97f4a7c15;
     uint64_t mixed = reinterpret_cast<uintptr_t>(call.op) + static_cast<int>(call.scope);
     for (const int64_t word : words) mixed = std::rotl(mixed * kGoldenRatio, 29) ^ word;
     const auto hash = static_cast<uint32_t>(mixed * kGoldenRatio >> 32);
@@ -46,6 +45,16 @@ class SiteTable {
     return add(call, words, hash);
   }
 
+  // For an operator whose arguments are not kept, which is most events.
+  uint16_t number_of(const Call& call) {
+    const uintptr_t key = reinterpret_cast<uintptr_t>(call.op) + static_cast<int>(call.scope);
+    Recent& recent = recent_[key * kGoldenRatio >> 56];
+    if (recent.key != key) [[unlikely]] {
+      recent = {key, number_of(call, {})};
+    }
+    return recent.number;
+  }
+
   std::string_view name_of(const Entry& entry) const {
     return {reinterpret_cast<const char*>(words_of(entry).data()),
             static_cast<size_t>(entry.name_length)};
@@ -57,12 +66,18 @@ class SiteTable {
   void clear() {
     entries.clear();
     words_.clear();
+    recent_ = {};
     std::ranges::fill(slots_, 0);
   }
 
   std::vector<Entry> entries;
 
  private:
+  struct Recent {
+    uintptr_t key = 0;
+    uint16_t number = 0;
+  };
+
   Ints words_of(const Entry& entry) const {
     return {words_.data() + entry.first_word, entry.word_count};
   }
@@ -85,6 +100,7 @@ class SiteTable {
     return static_cast<uint16_t>(entries.size() - 1);
   }
 
+  std::array<Recent, 256> recent_;
   std::vector<int64_t> words_;
   // An entry's number plus one, or zero.
   std::vector<uint16_t> slots_ = std::vector<uint16_t>(64);
@@ -148,20 +164,6 @@ struct EventLog::Block {
   SiteTable sites;
 };
 
-// Only a reader ever contends with the log's own thread.
-class EventLog::Lock {
- public:
-  explicit Lock(EventLog& log) : locked_(log.locked_) {
-    while (locked_.exchange(true, std::memory_order_acquire)) sched_yield();
-  }
-  Lock(const Lock&) = delete;
-  Lock& operator=(const Lock&) = delete;
-  ~Lock() { locked_.store(false, std::memory_order_release); }
-
- private:
-  std::atomic<bool>& locked_;
-};
-
 EventLog::EventLog(const LogSettings& settings, const Clock& clock)
     : settings_(settings),
       clock_(clock),
@@ -172,26 +174,29 @@ EventLog::EventLog(const LogSettings& settings, const Clock& clock)
 
 EventLog::~EventLog() = default;
 
+[[gnu::noinline]] void EventLog::add_block() {
+  const int64_t size = int64_t{1} << block_shift_;
+  std::unique_ptr<Block> block;
+  if (settings_.ring && (std::ssize(blocks_) - 1) * size >= settings_.capacity) {
+    block = std::move(blocks_.front());
+    blocks_.pop_front();
+    block->sites.clear();
+  } else {
+    block = std::make_unique<Block>();
+    block->records = std::make_unique_for_overwrite<Record[]>(size);
+    block->counts.resize(size * counts_per_event_);
+  }
+  block->first = next_;
+  newest_ = blocks_.emplace_back(std::move(block)).get();
+}
+
 inline EventLog::Record* EventLog::add_record() {
   if (closed_ || (!settings_.ring && static_cast<int64_t>(next_) >= settings_.capacity)) {
     ++refused_;
     return nullptr;
   }
   const uint64_t size = uint64_t{1} << block_shift_;
-  if ((next_ & (size - 1)) == 0) [[unlikely]] {
-    std::unique_ptr<Block> block;
-    if (settings_.ring && (std::ssize(blocks_) - 1) * (1 << block_shift_) >= settings_.capacity) {
-      block = std::move(blocks_.front());
-      blocks_.pop_front();
-      block->sites.clear();
-    } else {
-      block = std::make_unique<Block>();
-      block->records = std::make_unique_for_overwrite<Record[]>(size);
-      block->counts.resize(size * counts_per_event_);
-    }
-    block->first = next_;
-    newest_ = blocks_.emplace_back(std::move(block)).get();
-  }
+  if ((next_ & (size - 1)) == 0) add_block();
   return &newest_->records[next_++ & (size - 1)];
 }
 
@@ -211,12 +216,13 @@ uint64_t EventLog::begin(const Call& call, int32_t frame) {
   }
   if (settings_.shapes) pack(call.args, words);
 
-  const Lock lock(*this);
+  const BiasedLock::Guard guard(lock_, true);
   Record* record = add_record();
   if (!record) return kDropped;
   // Until it has a site it stands for no memory, in case adding the site fails.
   *record = {0, 0, 0, frame, kMemorySite, 0};
-  record->site = newest_->sites.number_of(call, words);
+  SiteTable& sites = newest_->sites;
+  record->site = call.op && words.empty() ? sites.number_of(call) : sites.number_of(call, words);
   record->value =
       call.scope == Scope::Function ? static_cast<int64_t>(autograd::nodes_made) : call.sequence;
   const uint64_t position = next_ - 1;
@@ -229,7 +235,7 @@ uint64_t EventLog::begin(const Call& call, int32_t frame) {
 
 void EventLog::end(uint64_t position, const Call* call, const Result* result) {
   const int64_t now = clock_.ticks();
-  const Lock lock(*this);
+  const BiasedLock::Guard guard(lock_, call != nullptr || thread_number() == thread_);
   Block* block = block_at(position);
   if (!block) return;
   Record& record = block->records[position - block->first];
@@ -239,7 +245,7 @@ void EventLog::end(uint64_t position, const Call* call, const Result* result) {
     count = counters_.read(m) - count;
   }
   SiteTable::Entry& site = block->sites.entries[record.site];
-  if (site.scope == Scope::Function) {
+  if (call || site.scope == Scope::Function) {
     record.nodes_made = std::min<uint64_t>(autograd::nodes_made - record.value, UINT16_MAX);
     if (result && settings_.shapes) note_results(site, *call, *result);
   } else if (site.scope == Scope::User) {
@@ -248,14 +254,14 @@ void EventLog::end(uint64_t position, const Call* call, const Result* result) {
 }
 
 void EventLog::add_memory(const void* address, int64_t bytes) {
-  const Lock lock(*this);
+  const BiasedLock::Guard guard(lock_, true);
   if (Record* record = add_record()) {
     *record = {clock_.ticks(), reinterpret_cast<intptr_t>(address), bytes, -1, kMemorySite, 0};
   }
 }
 
 void EventLog::read(Reading& reading, bool closes) {
-  const Lock lock(*this);
+  const BiasedLock::Guard guard(lock_, thread_number() == thread_);
   Trace& trace = reading.trace;
   const int64_t now = clock_.ticks();
   const uint64_t first = next_ - std::min<uint64_t>(next_, settings_.capacity);

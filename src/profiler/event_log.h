@@ -1,7 +1,6 @@
 // One thread's events, in flat blocks of 32 bytes an event.
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <memory>
@@ -9,6 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "profiler/biased_lock.h"
 #include "profiler/clock.h"
 #include "profiler/counters.h"
 #include "profiler/trace.h"
@@ -20,7 +20,7 @@ struct LogSettings {
   // The most events that one thread keeps: its first ones, or in a ring its last ones.
   int64_t capacity = 10'000'000;
   bool ring = false;
-  std::vector<std::string> metrics;
+  std::vector<std::string> metrics = {};
   bool metrics_per_event = false;
 };
 
@@ -39,7 +39,7 @@ class EventLog {
   EventLog(const LogSettings& settings, const Clock& clock);
   ~EventLog();
 
-  // Returns the event's position, or kDropped.
+  // Only its own thread adds events. Returns the event's position, or kDropped.
   uint64_t begin(const Call& call, int32_t frame);
   void end(uint64_t position, const Call* call, const Result* result);
   void add_memory(const void* address, int64_t bytes);
@@ -55,8 +55,8 @@ class EventLog {
  private:
   struct Record;
   struct Block;
-  class Lock;
 
+  void add_block();
   // Null if there is no room.
   Record* add_record();
   Block* block_at(uint64_t position) const;
@@ -67,7 +67,7 @@ class EventLog {
   const int64_t counts_per_event_;
   const int32_t thread_;
   const int block_shift_;
-  std::atomic<bool> locked_{false};
+  BiasedLock lock_;
   bool closed_ = false;
   uint64_t next_ = 0;
   int64_t refused_ = 0;

@@ -14,11 +14,11 @@ struct Header {
   int32_t count;
 };
 
-void put(Words& words, ArgType type, Ints values, DType dtype = DType::Int64,
-         bool contiguous = true) {
+inline void put(Words& words, ArgType type, Ints values, DType dtype = DType::Int64,
+                bool contiguous = true) {
   words.push_back(
       std::bit_cast<int64_t>(Header{type, dtype, contiguous, static_cast<int32_t>(values.size())}));
-  for (const int64_t value : values) words.push_back(value);
+  words.append(values);
 }
 
 void put_number(Words& words, const Scalar& value) {
@@ -58,8 +58,12 @@ double attention_flops(const Input& query, const Input& key, const Input& value)
 double uncounted_flops(std::string_view name, const Inputs& in, double outputs) {
   if (name == "conv1d" || name == "conv3d") return convolution_flops(outputs, in[1]);
   if (name.starts_with("conv_transpose")) return convolution_flops(in[0].elements(), in[1]);
-  if (name == "convolution") {
+  if (name == "convolution" || name == "_convolve_to_size") {
     return convolution_flops(in[6].words[0] != 0 ? in[0].elements() : outputs, in[1]);
+  }
+  if (name == "_convolve_weight_gradient") {
+    // Each element of the weight meets every position of one output channel.
+    return 2 * outputs * in[1].elements() / extent(in[1], 1);
   }
   if (name == "convolution_backward") {
     const Ints wanted = in.back().words;

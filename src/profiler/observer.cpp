@@ -22,12 +22,15 @@ struct Audience {
     std::shared_ptr<void> state;
   };
   std::vector<Member> members;
+  // How many forks had led to the process in which it was made.
+  int forks = 0;
 };
 
 namespace {
 
 // The generation moves on with every change, which tells threads to renew their audience.
 constinit std::atomic<uint64_t> generation{1};
+constinit int forks = 0;
 constinit std::mutex registry_mutex;
 // Never freed, because other threads may outlive the static objects.
 constinit Audience* registry = nullptr;
@@ -90,29 +93,37 @@ class Observation {
  public:
   Observation(const Audience& audience, const Call& call) : audience_(audience) {
     witnesses_.begin(audience, call);
-    ++thread.calls_in_progress;
   }
   Observation(const Observation&) = delete;
   Observation& operator=(const Observation&) = delete;
-  ~Observation() {
-    witnesses_.end(audience_, nullptr, nullptr);
-    --thread.calls_in_progress;
-  }
+  ~Observation() { witnesses_.end(audience_, nullptr, nullptr); }
 
   void returned(const Call& call, const Result& result) {
     witnesses_.end(audience_, &call, &result);
   }
 
  private:
+  // Keeps the audience alive, even if observers change while one of them is being told.
+  struct InProgress {
+    InProgress() { ++count; }
+    ~InProgress() { --count; }
+    int32_t& count = thread.calls_in_progress;
+  } in_progress_;
   const Audience& audience_;
   Witnesses witnesses_;
 };
 
 // Asking a contiguous tensor to be so is a query rather than work, and PyTorch leaves it out too.
 bool is_idle_contiguous(const OpDef& op, Args args) {
-  return op.may_alias && op.schema.name == "contiguous" &&
+  return op.may_alias && std::string_view(op.schema.name) == "contiguous" &&
          args[1].as<MemoryFormat>() != MemoryFormat::Preserve &&
          args[0].tensor().is_contiguous(args[1].as<MemoryFormat>());
+}
+
+// Only the products inside a contraction tell how much arithmetic it does.
+bool shows_its_parts(const OpDef& op) {
+  const std::string_view name = op.schema.name;
+  return !op.kernel && (name == "einsum" || name == "tensordot" || name == "linalg_multi_dot");
 }
 
 Result observed_call(const Audience& audience, const OpDef& op, Args args, LayerSet below) {
@@ -123,8 +134,8 @@ Result observed_call(const Audience& audience, const OpDef& op, Args args, Layer
   return result;
 }
 
-Result observers_layer(const OpDef& op, Args args, LayerSet below) {
-  const ExcludeLayer parts_unseen(Layer::Observers);
+[[gnu::flatten]] Result observers_layer(const OpDef& op, Args args, LayerSet below) {
+  const ExcludeLayer parts_unseen(Layer::Observers, !shows_its_parts(op));
   const Audience* audience = current_audience();
   if (!audience || is_idle_contiguous(op, args)) return redispatch(op, args, below);
   return observed_call(*audience, op, args, below);
@@ -174,7 +185,7 @@ void publish() {
 
 // The parent's observers are abandoned, not destroyed: its other threads may have been inside them.
 void start_afresh_in_child() {
-  registry = new Audience;
+  registry = new Audience{{}, ++forks};
   publish();
   registry_mutex.unlock();
 }
@@ -237,6 +248,7 @@ void Witnesses::begin(const Audience& audience, const Call& call) {
 }
 
 void Witnesses::end(const Audience& audience, const Call* call, const Result* result) noexcept {
+  if (audience.forks != forks) return;
   for (; !seen_.empty(); seen_.pop_back()) {
     const Audience::Member& member = audience.members[seen_.back().member];
     member.observer->end(member.state.get(), seen_.back().token, call, result);

@@ -143,6 +143,18 @@ std::vector<std::string> Trace::stack_of(const Event& event, int64_t depth) cons
   return stack;
 }
 
+int64_t Trace::active_time() const {
+  int64_t total = 0;
+  int64_t reached = 0;
+  int32_t thread = 0;
+  for (const Event& event : events) {
+    if (std::exchange(thread, event.thread) != event.thread) reached = event.start;
+    const int64_t end = std::max(reached, event.start + event.duration);
+    total += end - std::exchange(reached, end);
+  }
+  return total;
+}
+
 int32_t Trace::forward_thread_of(const Event& event) const {
   const bool has_node = is_backward(site_of(event).scope) && event.sequence >= 0;
   return has_node ? autograd::thread_of(event.sequence) : 0;

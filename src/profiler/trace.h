@@ -81,6 +81,8 @@ struct Trace {
   Ints counts_of(int64_t event) const;
   // Innermost first, and at most `depth` of them.
   std::vector<std::string> stack_of(const Event& event, int64_t depth) const;
+  // The sum over threads of the time from the first event's start to the last one's end.
+  int64_t active_time() const;
   // The thread that made a backward event's node; otherwise 0.
   int32_t forward_thread_of(const Event& event) const;
 

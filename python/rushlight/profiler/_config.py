@@ -28,11 +28,18 @@ class RecordScope(enum.Enum):
 
 
 # They tune CUDA or the internals of PyTorch's recorder, or ask for what is always done here.
-_SETTINGS_WITHOUT_EFFECT = frozenset(
-    "verbose enable_cuda_sync_events adjust_profiler_step disable_external_correlation "
-    "profile_all_threads capture_overload_names expose_kineto_event_metadata "
-    "custom_profiler_config adjust_timestamps trace_only".split()
-)
+_SETTINGS_WITHOUT_EFFECT = {
+    "verbose",
+    "enable_cuda_sync_events",
+    "adjust_profiler_step",
+    "disable_external_correlation",
+    "profile_all_threads",
+    "capture_overload_names",
+    "expose_kineto_event_metadata",
+    "custom_profiler_config",
+    "adjust_timestamps",
+    "trace_only",
+}
 
 
 class _ExperimentalConfig:

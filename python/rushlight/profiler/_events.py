@@ -64,7 +64,8 @@ class _Measured:
     self_cpu_time_total_str = property(lambda self: format_time(self.self_cpu_time_total))
 
     def _describe(self, row: Row) -> None:
-        self.key = row.name
+        # All steps are summed under one name.
+        self.key = "ProfilerStep*" if row.name.startswith("ProfilerStep#") else row.name
         self.overload_name = row.overload
         self.scope = SCOPES[row.scope].value
         self.is_user_annotation = row.scope is Scope.User
@@ -85,7 +86,8 @@ class FunctionEvent(_Measured):
     def __init__(self, result: _ProfilerResult, row: Row) -> None:
         self._describe(row)
         self.id = row.position + 1
-        self.name = self.trace_name = row.name
+        self.name = self.key
+        self.trace_name = row.name
         self.time_range = Interval(row.start / 1000, (row.start + row.duration) / 1000)
         self.cpu_time_total = row.duration / 1000
         self.self_cpu_time_total = row.self_time / 1000

@@ -25,7 +25,7 @@ class ExecutionTraceObserver:
     def register_callback(self, output_file_path: str | os.PathLike[str]) -> Self:
         if self.is_registered:
             raise RuntimeError(f"this observer is writing to {self.output_file_path} already")
-        self._switch = _observers.execution_trace(os.fspath(output_file_path))
+        self._switch = _observers.execution_trace(os.path.abspath(output_file_path))
         self.output_file_path = os.fspath(output_file_path)
         self._process = os.getpid()
         atexit.register(self.unregister_callback)
@@ -34,10 +34,8 @@ class ExecutionTraceObserver:
     def unregister_callback(self) -> None:
         switch, self._switch, self.is_running = self._switch, None, False
         atexit.unregister(self.unregister_callback)
-        # The child of a fork must leave its parent's file alone, even as it frees the observer.
-        if switch and self._process != os.getpid():
-            switch.abandon()
-        elif switch:
+        # The child of a fork leaves its parent's file alone.
+        if switch and self._process == os.getpid():
             switch.finish()
 
     cleanup = unregister_callback

@@ -39,13 +39,13 @@ _clear_callbacks = _observers.clear
 def _RecordFunctionFast(
     name: str, input_values: Sequence[Any] = (), keyword_values: Any = None
 ) -> Any:
-    return _ranges.record_function(name)
+    return _ranges.record_function(name, *input_values)
 
 
 def _prepare_profiler(
     config: ProfilerConfig, activities: Iterable[ProfilerActivity], scopes: Any = ()
 ) -> None:
-    """Checks the request. Starting takes microseconds, so there is nothing to warm up."""
+    """Checks the request. The recorder needs no warming up."""
     if not isinstance(config, ProfilerConfig):
         raise TypeError(f"expected a ProfilerConfig, but got {type(config).__name__}")
     _session.check_activities(activities)

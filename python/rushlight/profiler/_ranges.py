@@ -13,19 +13,20 @@ from rushlight._C import _observers
 class record_function(contextlib.ContextDecorator):
     """Names a block of code, or each call of a function, in any profile that is running."""
 
-    def __init__(self, name: str, args: str | None = None) -> None:
+    def __init__(self, name: str, args: Any = None, *more: Any) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a range's name is a str, but got {type(name).__name__}")
         self.name = name
         self.args = args
+        self._values = () if args is None and not more else (args, *more)
         self._open: list[Any] = []
 
     def _recreate_cm(self) -> Self:
         # A decorated function may run on several threads at once.
-        return type(self)(self.name, self.args)
+        return type(self)(self.name, *self._values)
 
     def __enter__(self) -> Self:
-        self._open.append(open_range(self.name, *([] if self.args is None else [self.args])))
+        self._open.append(open_range(self.name, *self._values))
         return self
 
     def __exit__(self, *exception: object) -> None:

@@ -213,7 +213,7 @@ if (data.roofline) {
   const { flops, bytes, points } = data.roofline;
   byId("limits").textContent =
     `Measured here: ${flops.toFixed(0)} GFLOP/s and ${bytes.toFixed(0)} GB/s. ` +
-    "Data that stays in cache can pass the limit.";
+    "Cached data and Winograd convolutions can pass it.";
   const rows = points.map((point, i) => [
     point.efficiency,
     `${i + 1}. ${point.name.replace("aten::", "")} ${point.shapes}`,
