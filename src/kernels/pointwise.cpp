@@ -88,7 +88,11 @@ RUSHLIGHT_LOOP(maximum, Floats a, Floats b) { return simd::maximum(a, b); }
 RUSHLIGHT_LOOP(minimum, Floats a, Floats b) { return simd::minimum(a, b); }
 RUSHLIGHT_LOOP(fmax, Floats a, Floats b) { return hn::IfThenElse(is_nan(a), b, at_least(a, b)); }
 RUSHLIGHT_LOOP(fmin, Floats a, Floats b) { return hn::IfThenElse(is_nan(a), b, at_most(a, b)); }
-RUSHLIGHT_LOOP(clamp, Floats x, Floats low, Floats high) { return minimum(maximum(x, low), high); }
+RUSHLIGHT_LOOP(clamp, Floats x, Floats low, Floats high) {
+  // A mask of all ones is a NaN.
+  const Floats undefined = hn::VecFromMask(hn::DFromV<Floats>(), hn::Or(is_nan(low), is_nan(high)));
+  return hn::Or(at_most(at_least(x, low), high), undefined);
+}
 RUSHLIGHT_LOOP(nan_to_num, Floats x, Floats nan, Floats posinf, Floats neginf) {
   const Floats infinite = hn::IfThenElse(hn::Gt(x, zeros()), posinf, neginf);
   return hn::IfThenElse(is_nan(x), nan, hn::IfThenElse(isinf(x), infinite, x));

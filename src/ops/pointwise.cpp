@@ -18,6 +18,7 @@ constexpr int64_t kTileBytes = 4096;
 constexpr int64_t kLineElements = kAlignment / sizeof(float);
 constexpr int64_t kLeastDirectRow = 48;
 constexpr int64_t kTransposedTileWidth = 32;
+constexpr int64_t kSpreadTileWidth = 256;
 
 // One call, once its dtypes are settled. In a Block, plane 0 is the output, and the planes of the
 // operands that vary follow in order.
@@ -46,6 +47,9 @@ class TileRunner {
     int64_t width = std::min(block.columns, capacity);
     const bool transposed = has_transposed_input(block);
     if (transposed) width = std::min(width, kTransposedTileWidth);
+    if (block.columns > 2 * kSpreadTileWidth && has_value_per_row(block)) {
+      return run_by_pieces(block, std::min(width, kSpreadTileWidth));
+    }
     int64_t height = transposed || is_narrow(block) || joins_rows(block) ? capacity / width : 1;
     // Tiles of whole cache lines keep the loops' vectors aligned.
     const int64_t line_rows = kLineElements / std::gcd(width, kLineElements);
@@ -76,6 +80,22 @@ class TileRunner {
                          return plane.column_step != size_of(plane.dtype) || plane.row_step == 0 ||
                                 plane.row_step == block.columns * plane.column_step;
                        });
+  }
+
+  bool has_value_per_row(const Block& block) const {
+    const int varying = call_.operand_count - std::popcount(call_.constant);
+    return !has_transposed_input(block) &&
+           std::any_of(&block.planes[1], &block.planes[1] + varying,
+                       [](const Plane& plane) { return plane.column_step == 0; });
+  }
+
+  // A row's one value is spread over a short tile, which all pieces of the row reuse.
+  void run_by_pieces(const Block& block, int64_t width) {
+    for (int64_t r = 0; r < block.rows; ++r) {
+      for (int64_t c = 0; c < block.columns; c += width) {
+        run_tile(block, r, c, 1, std::min(width, block.columns - c));
+      }
+    }
   }
 
   bool has_transposed_input(const Block& block) const {

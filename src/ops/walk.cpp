@@ -1,6 +1,7 @@
 #include "ops/walk.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ops/ops.h"
 
@@ -130,7 +131,15 @@ void fill_elements(const Tensor& destination, const Scalar& value) {
   if (destination.is_dense()) {
     alignas(Complex128) std::array<char, sizeof(Complex128)> element;
     value.store(element.data(), destination.dtype());
-    return cast_run(destination, {element.data(), destination.dtype(), 0, 0});
+    const int64_t size = destination.itemsize();
+    if (std::any_of(element.begin(), element.begin() + size, [](char byte) { return byte != 0; })) {
+      return cast_run(destination, {element.data(), destination.dtype(), 0, 0});
+    }
+    // memset can claim whole cache lines without reading them first.
+    char* bytes = destination.bytes();
+    return parallel_for(destination.numel(), kCopyGrain, [&](int64_t begin, int64_t end) {
+      std::memset(bytes + begin * size, 0, (end - begin) * size);
+    });
   }
   const Tensor element = allocate({}, destination.options());
   value.store(element.bytes(), element.dtype());
