@@ -30,6 +30,7 @@ bench: build libraries $(VENV)/checks.stamp
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/profiler.py
+	$(BIN)/python benchmarks/transforms.py
 	$(BIN)/python benchmarks/libraries.py
 
 # The extension and its stubs go beside the Python sources, which the environment imports in place.
