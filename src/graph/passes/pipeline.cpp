@@ -1,0 +1,46 @@
+#include "graph/passes/pipeline.h"
+
+#include <algorithm>
+
+#include "graph/autodiff.h"
+#include "graph/fuser/fuser.h"
+#include "graph/passes/inference.h"
+#include "graph/passes/passes.h"
+
+namespace rushlight::graph {
+
+namespace {
+
+// A shorter expression gains less from the fuser than its node costs.
+constexpr int64_t kLeastDifferentiableNodes = 3;
+
+void simplify(Graph& graph) {
+  peephole(graph);
+  propagate_numbers(graph);
+}
+
+bool has_control_flow(const Graph& graph) {
+  const std::vector<Node*> nodes = graph.block().nodes();
+  return std::any_of(nodes.begin(), nodes.end(),
+                     [](const Node* node) { return !node->blocks().empty(); });
+}
+
+}  // namespace
+
+void optimize_plan(Graph& graph, bool needs_grad) {
+  inline_calls(graph);
+  const bool had_control_flow = has_control_flow(graph);
+  simplify(graph);
+  if (had_control_flow) {
+    unroll_loops(graph);
+    simplify(graph);
+  }
+  pool_constants(graph);
+  eliminate_common_subexpressions(graph);
+  if (!needs_grad) optimize_for_inference(graph);
+  if (needs_grad) create_autodiff_subgraphs(graph, kLeastDifferentiableNodes, true);
+  eliminate_dead_code(graph);
+  fuse(graph);
+}
+
+}  // namespace rushlight::graph
