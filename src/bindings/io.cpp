@@ -1,4 +1,6 @@
 // Files, archives and pickles, for rushlight.serialization.
+#include "bindings/io.h"
+
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
@@ -15,9 +17,6 @@ using namespace nb::literals;
 
 // File objects get and give copies, which they may keep. Copies this small stay in the cache.
 constexpr int64_t kCopyStep = 1 << 20;
-
-std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-nb::bytes bytes_from(std::string_view view) { return nb::bytes(view.data(), view.size()); }
 
 // A seekable file object, from `start` on.
 class ObjectSource final : public io::Source {
@@ -66,17 +65,6 @@ class ObjectSink final : public io::Sink {
  private:
   nb::object file_;
 };
-
-struct SourceObject {
-  std::shared_ptr<io::Source> source;
-};
-
-// `target` is a path as bytes, or a file object.
-std::unique_ptr<io::Sink> sink_for(const nb::object& target) {
-  if (nb::isinstance<nb::bytes>(target))
-    return io::replace_file(std::string(view_of(nb::bytes(target))));
-  return std::make_unique<ObjectSink>(target);
-}
 
 // Of a bytes object or an UntypedStorage.
 std::string_view contents_of(nb::handle part) {
@@ -162,6 +150,12 @@ void bind_archive(nb::module_& module) {
 }
 
 }  // namespace
+
+std::unique_ptr<io::Sink> sink_for(const nb::object& target) {
+  if (nb::isinstance<nb::bytes>(target))
+    return io::replace_file(std::string(view_of(nb::bytes(target))));
+  return std::make_unique<ObjectSink>(target);
+}
 
 void bind_io(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("_io");
