@@ -10,16 +10,6 @@
 namespace rushlight::kernels {
 namespace {
 
-// Enough to repay packing the filters, so small images are taken several at a time.
-constexpr int64_t kPixelsPerChunk = 384;
-
-// An odd number of cache lines, so that neighbouring pixels do not compete for one set.
-template <class T>
-int64_t pitch_for(int64_t channels) {
-  constexpr int64_t kLine = kAlignment / sizeof(T);
-  return channels % (4 * kLine) == 0 ? channels + kLine : channels;
-}
-
 // The batch, cut into chunks of samples, and the tables that gather a chunk's windows.
 template <class T>
 struct Chunks {
@@ -30,15 +20,7 @@ struct Chunks {
         count(ceil_div(shape.batch, samples)),
         depth(shape.in_channels * shape.count(&Axis::kernel)),
         windows(patch.window_offsets(samples)),
-        terms(depth) {
-    const std::vector<int64_t> taps = patch.tap_offsets(1);
-    const auto tap_count = static_cast<int64_t>(taps.size());
-    for (int64_t tap = 0; tap < tap_count; ++tap) {
-      for (int64_t c = 0; c < shape.in_channels; ++c) {
-        terms[taps_innermost ? c * tap_count + tap : tap * shape.in_channels + c] = taps[tap] + c;
-      }
-    }
-  }
+        terms(patch.term_offsets(taps_innermost)) {}
 
   int64_t size_of(int64_t chunk) const {
     return std::min(samples, patch.shape.batch - chunk * samples);

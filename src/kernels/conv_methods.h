@@ -11,6 +11,7 @@
 #include "core/allocator.h"
 #include "core/function_ref.h"
 #include "kernels/convolution.h"
+#include "kernels/packed_gemm.h"
 #include "kernels/tiles.h"
 
 namespace rushlight::kernels {
@@ -20,6 +21,16 @@ template <class T>
 Images<T> channels_last(T* data, const Triple& sizes, int64_t pitch) {
   const int64_t row = sizes[2] * pitch;
   return {data, sizes[0] * sizes[1] * row, 1, {sizes[1] * row, row, pitch}};
+}
+
+// Enough to repay reading the filters, so small images are taken several at a time.
+inline constexpr int64_t kPixelsPerChunk = 384;
+
+// An odd number of cache lines, so that neighbouring pixels do not compete for one set.
+template <class T>
+int64_t pitch_for(int64_t channels) {
+  constexpr int64_t kLine = kAlignment / sizeof(T);
+  return channels % (4 * kLine) == 0 ? channels + kLine : channels;
 }
 
 // The one stride that walks over all the pixels of a sample in order, if there is one.
@@ -33,6 +44,8 @@ struct Patch {
   std::vector<int64_t> window_offsets(int64_t samples) const;
   // The offset of each tap in a window, for this many patches in a row.
   std::vector<int64_t> tap_offsets(int64_t patches) const;
+  // The offset of each tap of each of a group's channels.
+  std::vector<int64_t> term_offsets(bool taps_innermost) const;
 
   ConvShape shape;
   Triple sizes;
@@ -99,6 +112,10 @@ struct RowConv {
 // would spread an infinity or NaN to its neighbours, so these return false on meeting one, as they
 // do for a shape that would gain nothing, and another method must then write the result.
 struct WinogradConv {
+  // For one group, whose filters have a row for each input channel and tap, in that order. The
+  // output is channels-last, and the addend has a row for each of its pixels and is not it.
+  static bool forward(const ConvShape& shape, Images<const float> input,
+                      const PackedMatrix& filters, const Epilogue& epilogue, Images<float> output);
   static bool forward(const ConvShape& shape, Images<const float> input,
                       Filters<const float> filters, const float* bias, Images<float> output);
   static bool filter_gradient(const ConvShape& shape, Images<const float> input,

@@ -57,6 +57,18 @@ std::vector<int64_t> Patch::tap_offsets(int64_t patches) const {
   return grid_offsets(*this, patches, &Axis::kernel, &Axis::dilation);
 }
 
+std::vector<int64_t> Patch::term_offsets(bool taps_innermost) const {
+  const std::vector<int64_t> taps = tap_offsets(1);
+  const int64_t tap_count = std::ssize(taps);
+  std::vector<int64_t> terms(tap_count * shape.in_channels);
+  for (int64_t tap = 0; tap < tap_count; ++tap) {
+    for (int64_t c = 0; c < shape.in_channels; ++c) {
+      terms[taps_innermost ? c * tap_count + tap : tap * shape.in_channels + c] = taps[tap] + c;
+    }
+  }
+  return terms;
+}
+
 template <class T>
 void Staging<T>::copy(Images<const T> from, Triple sizes, int64_t channels, Images<T> to) {
   constexpr int64_t kRun = 256;

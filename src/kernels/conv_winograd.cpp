@@ -5,6 +5,7 @@
 // transformed is used while it is still in the cache.
 #include <algorithm>
 #include <atomic>
+#include <utility>
 
 #include "core/allocator.h"
 #include "core/threads.h"
@@ -21,10 +22,12 @@ constexpr int64_t kPoints = kSpan * kSpan;
 constexpr int64_t kTaps = 9;
 constexpr int64_t kLongestRun = 16;
 constexpr int64_t kChannelBlock = 64;
+// With few squares, transforming the filters is half of the work, and should stay in the L1 cache.
+constexpr int64_t kShortChannelBlock = 16;
 // Transformed filters up to this size are kept for all the blocks; larger ones are made again.
 constexpr int64_t kMostKeptValues = 1 << 19;
-// Added to the distance between points, which would often be a power of two.
-constexpr int64_t kStagger = 16;
+// One cache line is added to the distance between points, which would often be a power of two.
+constexpr int64_t kLine = 16;
 
 // `count` squares in a row of one sample, the first at (y, x) and `index` into its block.
 struct Run {
@@ -41,7 +44,7 @@ struct Points {
   int64_t rows;
   int64_t pitch;
 
-  int64_t stride() const { return rows * pitch + kStagger; }
+  int64_t stride() const { return rows * pitch + kLine; }
   int64_t size() const { return kPoints * stride(); }
   Matrix<float> first() const { return {data, pitch, 1}; }
   Squares squares(int64_t row, int64_t channel) const {
@@ -57,10 +60,22 @@ class PointSpace {
   Points operator[](int64_t i) const {
     return {&values_[i * layout_.size()], layout_.rows, layout_.pitch};
   }
+  // For sets that hold consecutive blocks of channels.
+  Squares squares(int64_t row, int64_t channel) const {
+    return (*this)[channel / layout_.pitch].squares(row, channel % layout_.pitch);
+  }
 
  private:
   Points layout_;
   Scratch<float> values_;
+};
+
+// Filters as the caller has them, or packed.
+struct FilterSource {
+  Images<const float> given;
+  const PackedMatrix* packed = nullptr;
+  // Their transforms, for each panel and block of input channels, if those are kept.
+  const PointSpace* kept = nullptr;
 };
 
 // One group of a convolution.
@@ -87,7 +102,7 @@ class Winograd {
     return real(squares_) * (pairs * kPoints / 14 + transforms) + 8 * pairs < direct;
   }
 
-  bool forward(Images<const float> input, Images<const float> filters, const float* bias,
+  bool forward(Images<const float> input, FilterSource filters, const Epilogue& epilogue,
                Images<float> output) const;
   bool filter_gradient(Images<const float> input, Images<const float> output,
                        Images<float> filters) const;
@@ -120,15 +135,17 @@ class Winograd {
     return {filters.from(channel, panel * width_).data, filters.channel, 1};
   }
 
-  void multiply_points(Product<float> product, const Batch& points,
-                       Matrix<const float> next_taps) const;
+  void sum_panel(const PointSpace& inputs, int64_t count, const FilterSource& filters,
+                 int64_t panel, float* strip, Points fresh, Points sums) const;
   Squares read_run(Images<const float> images, const Run& run, int64_t span, int64_t channels,
                    float* strip) const;
-  void spread_inputs(Images<const float> input, int64_t first, int64_t count, Points to) const;
-  void spread_filters(Images<const float> filters, int64_t panel, int64_t first_channel,
-                      float* strip, Points to) const;
-  bool collect_outputs(Points sums, int64_t first, int64_t count, int64_t panel, const float* bias,
-                       float* strip, Images<float> output) const;
+  void spread_inputs(Images<const float> input, int64_t first, int64_t count,
+                     const PointSpace& to) const;
+  Squares taps_in(float* panel) const { return {panel, 3 * width_, width_, kTaps * width_}; }
+  Squares read_taps(const FilterSource& source, int64_t panel, int64_t first_channel, int64_t count,
+                    float* strip) const;
+  bool collect_outputs(Points sums, int64_t first, int64_t count, int64_t panel,
+                       const Epilogue& epilogue, float* strip, Images<float> output) const;
   bool collect_filters(Points sums, int64_t panel, Images<float> filters) const;
 
   const Tiles<float>& loops_ = tiles<float>();
@@ -145,19 +162,52 @@ class Winograd {
   int64_t pitch_;
 };
 
-// The filters that come next are fetched from memory meanwhile, a cache line of each at each point.
-void Winograd::multiply_points(Product<float> product, const Batch& points,
-                               Matrix<const float> next_taps) const {
-  constexpr int64_t kTapsPerPoint = kChannelBlock * kTaps / kPoints;
-  for (int64_t point = 0; point < points.count; ++point) {
-    for (int64_t i = 0; next_taps.data && i < width_; ++i) {
-      __builtin_prefetch(&next_taps(i, point * kTapsPerPoint), 0, 2);
+// Multiplies `count` transformed squares by one panel of filters. Unless these are kept, each row
+// of points is made in `fresh`, and the filters that come next are fetched from memory meanwhile.
+void Winograd::sum_panel(const PointSpace& inputs, int64_t count, const FilterSource& filters,
+                         int64_t panel, float* strip, Points fresh, Points sums) const {
+  const auto multiply = packed_tiles().multiply_batch;
+  const int64_t block = inputs[0].pitch;
+  for (int64_t c = 0; c < in_channels_; c += block) {
+    const Points squares = inputs[c / block];
+    const Points weights =
+        filters.kept ? (*filters.kept)[panel * ceil_div(in_channels_, block) + c / block] : fresh;
+    const int64_t depth = std::min(block, in_channels_ - c);
+    PanelBatch p{kPoints,
+                 count,
+                 channels_of(panel, out_channels_),
+                 depth,
+                 squares.data,
+                 squares.pitch,
+                 weights.data,
+                 sums.data,
+                 squares.stride(),
+                 weights.stride(),
+                 sums.stride(),
+                 c > 0,
+                 weights.data + weights.stride(),
+                 weights.size() * int64_t{sizeof(float)}};
+    if (filters.kept) {
+      multiply(p);
+      continue;
     }
-    loops_.multiply(product, 0);
-    product.a.data += points.a;
-    product.b.data += points.b;
-    product.c.data += points.c;
-    if (product.addend.data) product.addend.data += points.addend;
+    const Squares taps = read_taps(filters, panel, c, depth, strip);
+    const Matrix<const float> given = c + block < in_channels_
+                                          ? taps_of(filters.given, panel, c + block)
+                                          : taps_of(filters.given, panel + 1, 0);
+    const int64_t share = filters.packed ? depth * taps.next / kSpan : 0;
+    p.count = kSpan;
+    p.ahead_size = share * int64_t{sizeof(float)};
+    for (int64_t row = 0; row < kSpan; ++row) {
+      transforms_.filter_row(row, taps, fresh.squares(0, 0), depth, width_);
+      for (int64_t i = row; given.data && i < width_; i += kSpan) {
+        for (int64_t j = 0; j < depth * kTaps; j += kLine) __builtin_prefetch(&given(i, j), 0, 2);
+      }
+      p.ahead = taps.data + (kSpan + row) * share;
+      multiply(p);
+      p.a += kSpan * p.a_stride;
+      p.c += kSpan * p.c_stride;
+    }
   }
 }
 
@@ -189,7 +239,7 @@ Squares Winograd::read_run(Images<const float> images, const Run& run, int64_t s
 }
 
 void Winograd::spread_inputs(Images<const float> input, int64_t first, int64_t count,
-                             Points to) const {
+                             const PointSpace& to) const {
   const int64_t grain = grain_for(count * kPoints * width_);
   parallel_for(ceil_div(in_channels_, width_), grain, [&](int64_t begin, int64_t end) {
     const Scratch<float> strip = make_strip();
@@ -204,15 +254,18 @@ void Winograd::spread_inputs(Images<const float> input, int64_t first, int64_t c
   });
 }
 
-// Transforms a block of input channels of one panel of filters.
-void Winograd::spread_filters(Images<const float> filters, int64_t panel, int64_t first_channel,
-                              float* strip, Points to) const {
-  const int64_t count = std::min(kChannelBlock, in_channels_ - first_channel);
+// `count` input channels of one panel of filters, copied to the strip unless they are packed.
+Squares Winograd::read_taps(const FilterSource& source, int64_t panel, int64_t first_channel,
+                            int64_t count, float* strip) const {
+  if (source.packed) {
+    return taps_in(const_cast<float*>(source.packed->panel(panel * width_, first_channel * kTaps)));
+  }
+  Images<const float> filters = source.given;
   const int64_t channels = channels_of(panel, out_channels_);
   const Matrix<const float> rows = taps_of(filters, panel, first_channel);
   filters = filters.from(first_channel, panel * width_);
   if (channels < width_) std::fill_n(strip, count * kTaps * width_, 0.0F);
-  Squares taps{strip, 3 * width_, width_, kTaps * width_};
+  const Squares taps = taps_in(strip);
   if (rows.data) {
     loops_.copy(rows.transposed(), count * kTaps, channels, {strip, width_, 1});
   } else if (filters.step[1] == -3 && filters.step[2] == -1) {
@@ -227,22 +280,30 @@ void Winograd::spread_filters(Images<const float> filters, int64_t panel, int64_
                   count, channels, {strip + tap * width_, taps.next, 1});
     }
   }
-  transforms_.filter(taps, to.squares(0, 0), count, width_);
+  return taps;
 }
 
 bool Winograd::collect_outputs(Points sums, int64_t first, int64_t count, int64_t panel,
-                               const float* bias, float* strip, Images<float> output) const {
+                               const Epilogue& epilogue, float* strip, Images<float> output) const {
   const int64_t channels = channels_of(panel, out_channels_);
+  Epilogue rest = epilogue;
+  const float* const bias = std::exchange(rest.bias, nullptr) + panel * width_;
+  const auto finish = packed_tiles().finish;
   bool finite = true;
   for_each_run(first, count, [&](const Run& run) {
     const Squares pixels{strip, run.count * kSide * width_, width_, kSide * width_};
-    finite &= transforms_.output(sums.squares(run.index, 0), pixels, run.count, channels,
-                                 bias + panel * width_);
+    finite &= transforms_.output(sums.squares(run.index, 0), pixels, run.count, channels, bias);
     const int64_t length = std::min(run.count * kSide, cols_.output - run.x);
     for (int64_t i = 0; i < std::min(kSide, rows_.output - run.y); ++i) {
-      float* const row = output.from(run.sample, panel * width_, {0, run.y + i, run.x}).data;
-      loops_.copy({strip + i * pixels.row, width_, 1}, length, channels,
-                  {row, output.step[2], output.channel});
+      const Matrix<float> from{strip + i * pixels.row, width_, 1};
+      const Matrix<float> to{output.from(run.sample, panel * width_, {0, run.y + i, run.x}).data,
+                             output.step[2], output.channel};
+      if (output.channel != 1) {
+        loops_.copy(from, length, channels, to);
+        continue;
+      }
+      const int64_t pixel = (run.sample * rows_.output + run.y + i) * cols_.output + run.x;
+      finish(from, length, channels, rest.from(pixel, panel * width_), to);
     }
   });
   return finite;
@@ -250,7 +311,7 @@ bool Winograd::collect_outputs(Points sums, int64_t first, int64_t count, int64_
 
 bool Winograd::collect_filters(Points sums, int64_t panel, Images<float> filters) const {
   const Scratch<float> strip = make_strip();
-  const Squares taps{strip.data(), 3 * width_, width_, kTaps * width_};
+  const Squares taps = taps_in(strip.data());
   const int64_t channels = channels_of(panel, out_channels_);
   filters = filters.from(0, panel * width_);
   for (int64_t c = 0; c < in_channels_; c += kChannelBlock) {
@@ -267,18 +328,24 @@ bool Winograd::collect_filters(Points sums, int64_t panel, Images<float> filters
   return true;
 }
 
-bool Winograd::forward(Images<const float> input, Images<const float> filters, const float* bias,
+// Only a channels-last output may have more of an epilogue than the bias.
+bool Winograd::forward(Images<const float> input, FilterSource filters, const Epilogue& given,
                        Images<float> output) const {
   std::vector<float> biases(panels_ * width_);
-  if (bias) std::copy_n(bias, out_channels_, biases.begin());
-  const int64_t slices = ceil_div(in_channels_, kChannelBlock);
-  const int64_t slice_rows = std::min(kChannelBlock, in_channels_);
+  if (given.bias) std::copy_n(given.bias, out_channels_, biases.begin());
+  const Epilogue epilogue{biases.data(), given.addend, given.activation};
   const bool keeps = squares_ > 64 && kPoints * in_channels_ * out_channels_ <= kMostKeptValues;
-  const PointSpace kept(slice_rows, width_, keeps ? panels_ * slices : 0);
+  const int64_t block = squares_ > kTileRows ? kChannelBlock : std::max(kShortChannelBlock, width_);
+  const int64_t slices = ceil_div(in_channels_, block);
+  const PointSpace kept(std::min(block, in_channels_), width_, keeps ? panels_ * slices : 0);
+  if (keeps) filters.kept = &kept;
   parallel_for(keeps ? panels_ * slices : 0, 1, [&](int64_t begin, int64_t end) {
     const Scratch<float> strip = make_strip();
     for (int64_t i = begin; i < end; ++i) {
-      spread_filters(filters, i / slices, i % slices * kChannelBlock, strip.data(), kept[i]);
+      const int64_t channel = i % slices * block;
+      const int64_t count = std::min(block, in_channels_ - channel);
+      transforms_.filter(read_taps(filters, i / slices, channel, count, strip.data()),
+                         kept[i].squares(0, 0), count, width_);
     }
   });
 
@@ -286,36 +353,25 @@ bool Winograd::forward(Images<const float> input, Images<const float> filters, c
   int64_t blocks = ceil_div(squares_, keeps ? 30 : 96);
   if (keeps) blocks = std::min(round_up(blocks, num_threads()), squares_ / kTileRows);
   const int64_t block_size = ceil_div(squares_, blocks);
+
   std::atomic<bool> finite = true;
   share_out(blocks, [&](int64_t first_block, int64_t last_block) {
-    const PointSpace inputs(block_size, pitch_);
+    const PointSpace inputs(block_size, std::min(block, round_up(in_channels_, width_)), slices);
     const int64_t last = last_block * squares_ / blocks;
     for (int64_t first = first_block * squares_ / blocks, count = 0; first < last && finite;
          first += count) {
       count = std::min(block_size, last - first);
       if (first + count < last && count > kTileRows) count -= count % kTileRows;
-      spread_inputs(input, first, count, inputs[0]);
+      spread_inputs(input, first, count, inputs);
       parallel_for(panels_, 1, [&](int64_t begin, int64_t end) {
         const Scratch<float> strip = make_strip();
-        const PointSpace fresh(slice_rows, width_, keeps ? 0 : 1);
+        Points fresh{nullptr, block, width_};
+        const Scratch<float> row(keeps ? 0 : kSpan * fresh.stride());
+        fresh.data = row.data();
         const PointSpace sums(count, width_);
         for (int64_t panel = begin; panel < end; ++panel) {
-          const int64_t cols = round_up(channels_of(panel, out_channels_), loops_.lanes);
-          for (int64_t c = 0; c < in_channels_; c += kChannelBlock) {
-            const Points weights = keeps ? kept[panel * slices + c / kChannelBlock] : fresh[0];
-            if (!keeps) spread_filters(filters, panel, c, strip.data(), weights);
-            const Matrix<float> sum = sums[0].first();
-            const int64_t next = c + kChannelBlock;
-            multiply_points(
-                {count, cols, std::min(kChannelBlock, in_channels_ - c),
-                 inputs[0].first().from(0, c), weights.first(), sum,
-                 c == 0 ? Matrix<float>{} : sum},
-                {kPoints, inputs[0].stride(), weights.stride(), sums[0].stride(), sums[0].stride()},
-                keeps                 ? Matrix<const float>{}
-                : next < in_channels_ ? taps_of(filters, panel, next)
-                                      : taps_of(filters, panel + 1, 0));
-          }
-          if (!collect_outputs(sums[0], first, count, panel, biases.data(), strip.data(), output)) {
+          sum_panel(inputs, count, filters, panel, strip.data(), fresh, sums[0]);
+          if (!collect_outputs(sums[0], first, count, panel, epilogue, strip.data(), output)) {
             finite = false;
           }
         }
@@ -339,7 +395,7 @@ bool Winograd::filter_gradient(Images<const float> input, Images<const float> ou
       for (int64_t block = part * blocks / parts; block < (part + 1) * blocks / parts; ++block) {
         const int64_t first = block * squares_ / blocks;
         const int64_t count = (block + 1) * squares_ / blocks - first;
-        spread_inputs(input, first, count, inputs[0]);
+        spread_inputs(input, first, count, inputs);
         parallel_for(panels_, 1, [&](int64_t begin, int64_t end) {
           const Scratch<float> strip = make_strip();
           const PointSpace outputs(count, width_);
@@ -352,10 +408,18 @@ bool Winograd::filter_gradient(Images<const float> input, Images<const float> ou
                                           channels);
             });
             const Points sum = sums[part * panels_ + panel];
-            multiply_points(
-                {in_channels_, round_up(channels, loops_.lanes), count,
-                 inputs[0].first().transposed(), outputs[0].first(), sum.first(), sum.first()},
-                {kPoints, inputs[0].stride(), outputs[0].stride(), sum.stride(), sum.stride()}, {});
+            const Product<float> product{in_channels_,
+                                         round_up(channels, loops_.lanes),
+                                         count,
+                                         inputs[0].first().transposed(),
+                                         outputs[0].first(),
+                                         sum.first(),
+                                         sum.first()};
+            const Batch points{kPoints, inputs[0].stride(), outputs[0].stride(), sum.stride(),
+                               sum.stride()};
+            for (int64_t point = 0; point < kPoints; ++point) {
+              loops_.multiply(item_of(points, point, product), 0);
+            }
           }
         });
       }
@@ -383,12 +447,19 @@ bool suits(const ConvShape& shape) {
 }  // namespace
 
 bool WinogradConv::forward(const ConvShape& shape, Images<const float> input,
+                           const PackedMatrix& filters, const Epilogue& epilogue,
+                           Images<float> output) {
+  return suits(shape) && Winograd(shape).forward(input, {{}, &filters}, epilogue, output);
+}
+
+bool WinogradConv::forward(const ConvShape& shape, Images<const float> input,
                            Filters<const float> filters, const float* bias, Images<float> output) {
   if (!suits(shape)) return false;
   for (int64_t group = 0; group < shape.groups; ++group) {
     const int64_t first = group * shape.out_channels;
-    if (!Winograd(shape).forward(input.from(0, group * shape.in_channels), filters.of_group(group),
-                                 bias ? bias + first : nullptr, output.from(0, first))) {
+    if (!Winograd(shape).forward(input.from(0, group * shape.in_channels),
+                                 {filters.of_group(group)}, {bias ? bias + first : nullptr},
+                                 output.from(0, first))) {
       return false;
     }
   }

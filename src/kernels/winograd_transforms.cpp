@@ -25,7 +25,8 @@ constexpr float kP = 0.625F;
 constexpr float kQ = 1.5F;
 constexpr float kPP = kP * kP;
 constexpr float kQQ = kQ * kQ;
-// The reciprocal of each point's Lagrange denominator.
+// The reciprocal of each point's Lagrange denominator. The input's transform takes these, which
+// leaves the least work to that of the filters.
 constexpr float kAtZero = 1 / (kPP * kQQ);
 constexpr float kAtP = 1 / (2 * kPP * (kPP - kQQ));
 constexpr float kAtQ = 1 / (2 * kQQ * (kQQ - kPP));
@@ -43,9 +44,9 @@ struct Input {
   static constexpr int kFrom = 6;
   static constexpr int kTo = 6;
   static HWY_INLINE void apply(const V* x, V* y) {
-    y[0] = plus(plus(x[4], -(kPP + kQQ), x[2]), kPP * kQQ, x[0]);
-    either_sign(plus(x[4], -kQQ, x[2]), kP, plus(x[3], -kQQ, x[1]), y + 1);
-    either_sign(plus(x[4], -kPP, x[2]), kQ, plus(x[3], -kPP, x[1]), y + 3);
+    y[0] = plus(plus(x[0], -(kPP + kQQ) * kAtZero, x[2]), kAtZero, x[4]);
+    either_sign(times(kAtP, plus(x[4], -kQQ, x[2])), kAtP * kP, plus(x[3], -kQQ, x[1]), y + 1);
+    either_sign(times(kAtQ, plus(x[4], -kPP, x[2])), kAtQ * kQ, plus(x[3], -kPP, x[1]), y + 3);
     y[5] = plus(plus(x[5], -(kPP + kQQ), x[3]), kPP * kQQ, x[1]);
   }
 };
@@ -54,9 +55,9 @@ struct Filter {
   static constexpr int kFrom = 3;
   static constexpr int kTo = 6;
   static HWY_INLINE void apply(const V* x, V* y) {
-    y[0] = times(kAtZero, x[0]);
-    either_sign(plus(times(kAtP, x[0]), kAtP * kPP, x[2]), kAtP * kP, x[1], y + 1);
-    either_sign(plus(times(kAtQ, x[0]), kAtQ * kQQ, x[2]), kAtQ * kQ, x[1], y + 3);
+    y[0] = x[0];
+    either_sign(plus(x[0], kPP, x[2]), kP, x[1], y + 1);
+    either_sign(plus(x[0], kQQ, x[2]), kQ, x[1], y + 3);
     y[5] = x[2];
   }
 };
@@ -93,9 +94,9 @@ struct FilterGradient {
   static HWY_INLINE void apply(const V* x, V* y) {
     const V even_p = hn::Add(x[1], x[2]);
     const V even_q = hn::Add(x[3], x[4]);
-    y[0] = plus(plus(times(kAtZero, x[0]), kAtP, even_p), kAtQ, even_q);
-    y[1] = plus(times(kAtP * kP, hn::Sub(x[1], x[2])), kAtQ * kQ, hn::Sub(x[3], x[4]));
-    y[2] = plus(plus(x[5], kAtP * kPP, even_p), kAtQ * kQQ, even_q);
+    y[0] = hn::Add(hn::Add(x[0], even_p), even_q);
+    y[1] = plus(times(kP, hn::Sub(x[1], x[2])), kQ, hn::Sub(x[3], x[4]));
+    y[2] = plus(plus(x[5], kPP, even_p), kQQ, even_q);
   }
 };
 
@@ -147,10 +148,39 @@ bool collect(Squares from, Squares to, int64_t count, int64_t channels, const fl
   return transform<Rule, true>(from, to, count, channels, bias);
 }
 
+template <int kRow>
+void spread_filter_row(Squares from, Squares to, int64_t count, int64_t channels) {
+  for (int64_t i = 0; i < count; ++i, from.data += from.next, to.data += to.next) {
+    for (int64_t c = 0; c < channels; c += hn::MaxLanes(D())) {
+      V line[Filter::kFrom];
+      V points[Filter::kTo];
+      RUSHLIGHT_UNROLLED for (int j = 0; j < Filter::kFrom; ++j) {
+        const float* const top = from.data + j * from.col + c;
+        const V column[] = {hn::LoadU(D(), top), hn::LoadU(D(), top + from.row),
+                            hn::LoadU(D(), top + 2 * from.row)};
+        Filter::apply(column, points);
+        line[j] = points[kRow];
+      }
+      Filter::apply(line, points);
+      RUSHLIGHT_UNROLLED for (int j = 0; j < Filter::kTo; ++j) {
+        hn::StoreU(points[j], D(), to.data + j * to.col + c);
+      }
+    }
+  }
+}
+
+void filter_row(int64_t row, Squares from, Squares to, int64_t count, int64_t channels) {
+  constexpr WinogradTransforms::Spread kRows[] = {spread_filter_row<0>, spread_filter_row<1>,
+                                                  spread_filter_row<2>, spread_filter_row<3>,
+                                                  spread_filter_row<4>, spread_filter_row<5>};
+  kRows[row](from, to, count, channels);
+}
+
 }  // namespace
 
-constexpr WinogradTransforms kWinograd{spread<Input>, spread<Filter>, spread<OutputGradient>,
-                                       collect<Output>, collect<FilterGradient>};
+constexpr WinogradTransforms kWinograd{spread<Input>,           spread<Filter>,
+                                       spread<OutputGradient>,  collect<Output>,
+                                       collect<FilterGradient>, filter_row};
 
 }  // namespace rushlight::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

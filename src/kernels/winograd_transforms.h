@@ -25,6 +25,8 @@ struct WinogradTransforms {
   Spread output_gradient;   // from 4x4
   Collect output;           // to 4x4
   Collect filter_gradient;  // to 3x3
+  // One row of what `filter` gives, for when the whole would not stay in the cache.
+  void (*filter_row)(int64_t row, Squares from, Squares to, int64_t count, int64_t channels);
 };
 
 const WinogradTransforms& winograd_transforms();

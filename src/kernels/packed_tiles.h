@@ -1,0 +1,76 @@
+// The single-threaded SIMD loops for float32 weights that were packed in advance.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/epilogue.h"
+#include "kernels/tiles.h"
+
+namespace rushlight::kernels {
+
+// c = epilogue(a b). The rows of a and c are contiguous, and b is in the panels of Tiles::pack.
+struct PanelProduct {
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t depth = 0;
+  Matrix<const float> a;
+  // Unlike a Product's, it may list the rows alone.
+  Gather gather = {};
+  const float* b = nullptr;
+  int64_t panel_stride = 0;
+  Matrix<float> c;
+  // Its addend may be c.
+  Epilogue epilogue = {};
+  // Each panel is fetched from memory during the one before it, and this during the last.
+  const float* next_panel = nullptr;
+};
+
+// `count` small products, each of one panel, in scratch space: c = a b, or c += a b. The rows of b
+// and c are a panel wide.
+struct PanelBatch {
+  int64_t count;
+  int64_t rows;
+  // More may be written.
+  int64_t cols;
+  int64_t depth;
+  const float* a;
+  int64_t a_pitch;
+  const float* b;
+  float* c;
+  // From one product's matrices to the next one's.
+  int64_t a_stride;
+  int64_t b_stride;
+  int64_t c_stride;
+  bool adds;
+  // These bytes are fetched from memory meanwhile.
+  const void* ahead;
+  int64_t ahead_size;
+};
+
+// Pixels of a depthwise convolution that meet the same taps. Channels are contiguous throughout.
+struct PixelRun {
+  int64_t pixels;
+  int64_t channels;
+  const float* input;
+  // From one pixel's window to the next.
+  int64_t step;
+  const float* weights;
+  int64_t taps;
+  // For each tap, its offset in a window and then that of its weights.
+  const int64_t* offsets;
+  float* output;
+};
+
+struct PackedTiles {
+  // Each sum runs in the order of its terms, whatever the tile that holds it.
+  void (*multiply)(const PanelProduct& product);
+  void (*multiply_batch)(const PanelBatch& batch);
+  void (*multiply_depthwise)(const PixelRun& run);
+  // to = epilogue(sums), on contiguous rows. It may overwrite the sums, and they may be `to`.
+  void (*finish)(Matrix<float> sums, int64_t rows, int64_t cols, const Epilogue& epilogue,
+                 Matrix<float> to);
+};
+
+const PackedTiles& packed_tiles();
+
+}  // namespace rushlight::kernels
