@@ -62,9 +62,24 @@ add_custom_target(generated_ops DEPENDS ${generated}/stamp)
 set_property(SOURCE ${generated}/table.cpp PROPERTY COMPILE_DEFINITIONS
              RUSHLIGHT_USED_OPS="generated/used/ops/table.cpp.h")
 
+set(revision v${PROJECT_VERSION})
+find_package(Git QUIET)
+if(Git_FOUND AND EXISTS ${PROJECT_SOURCE_DIR}/.git/logs/HEAD)
+  execute_process(COMMAND ${GIT_EXECUTABLE} rev-parse HEAD WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+                  OUTPUT_VARIABLE revision OUTPUT_STRIP_TRAILING_WHITESPACE)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS .git/logs/HEAD)
+endif()
+set_property(SOURCE src/core/revision.cpp APPEND PROPERTY COMPILE_DEFINITIONS
+             RUSHLIGHT_REVISION="${revision}")
+
 set(kernel_sources ${sources})
 list(FILTER kernel_sources INCLUDE REGEX "^src/kernels/")
 set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -O3)
+
+# These run once for each graph, so they are built for a quick build and a small library.
+set(compiler_sources ${sources})
+list(FILTER compiler_sources INCLUDE REGEX "^src/(graph/passes|export|bindings/(graph|export))/")
+set_property(SOURCE ${compiler_sources} PROPERTY COMPILE_OPTIONS -O1)
 
 set(library_sources ${sources})
 list(FILTER library_sources EXCLUDE REGEX "^src/bindings/")
@@ -73,6 +88,7 @@ add_library(rushlight::rushlight ALIAS rushlight)
 add_dependencies(rushlight generated_ops)
 target_compile_features(rushlight PUBLIC cxx_std_20)
 target_include_directories(rushlight PUBLIC src ${PROJECT_BINARY_DIR})
+target_include_directories(rushlight SYSTEM PRIVATE third_party)
 target_link_libraries(rushlight PRIVATE rushlight_dependencies)
 
 if(RUSHLIGHT_PYTHON)

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "src"
-ORDER = ["core", "kernels", "ops", "autograd", "transforms", "profiler", "io", "bindings"]
+ORDER = ["core", "kernels", "ops", "autograd", "transforms", "profiler", "io"]
+ORDER += ["graph", "export", "distributed", "lazy", "bindings"]
 
 
 def includes():

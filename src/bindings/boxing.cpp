@@ -31,10 +31,6 @@ bool is_default(const Parameter& parameter, const Arg& arg, nb::handle boxed) {
   return usual.type().is(boxed.type()) && usual.equal(boxed);
 }
 
-bool is_sequence(nb::handle object) {
-  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
-}
-
 // Backward operators, which return several tensors, leave out those that nobody wants.
 void unbox_return(const Parameter& expected, nb::handle object, bool may_be_none, Result& result) {
   const auto check_kind = [&](bool holds, nb::handle found) {
@@ -45,7 +41,7 @@ void unbox_return(const Parameter& expected, nb::handle object, bool may_be_none
     check_kind(is_tensor(object) || (object.is_none() && may_be_none), object);
     result.tensors.push_back(object.is_none() ? Tensor() : unwrap(object));
   } else if (expected.type == ArgType::Tensors) {
-    check_kind(is_sequence(object), object);
+    check_kind(items_of(object).has_value(), object);
     for (const nb::handle item : object) {
       check_kind(is_tensor(item), item);
       result.tensors.push_back(unwrap(item));
@@ -134,7 +130,7 @@ Result unbox_result(const OpDef& op, Args args, nb::handle returned) {
   } else if (returns.size() == 1) {
     unbox_return(returns[0], returned, returns[0].optional, result);
   } else {
-    check(is_sequence(returned) && nb::len(returned) == returns.size(),
+    check(items_of(returned).has_value() && nb::len(returned) == returns.size(),
           "expected Python to return a tuple of {}, but it returned another {}", returns.size(),
           type_name_of(returned));
     for (size_t i = 0; i < returns.size(); ++i) unbox_return(returns[i], returned[i], true, result);

@@ -24,19 +24,11 @@ thread_local ThreadState state;
 PyObject* hook_name = nullptr;
 PyObject* opt_out = nullptr;
 
-bool is_sequence(nb::handle object) {
-  return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr());
-}
-
 bool overrides(nb::handle object) {
   PyTypeObject* type = Py_TYPE(object.ptr());
   if (type == tensor_class || type == &PyLong_Type || object.is_none()) return false;
   const PyObject* hook = _PyType_Lookup(type, hook_name);
   return hook && hook != opt_out && state.disabled == Disabled::Nothing;
-}
-
-Span<PyObject*> items_of(nb::handle sequence) {
-  return {PySequence_Fast_ITEMS(sequence.ptr()), PySequence_Fast_GET_SIZE(sequence.ptr())};
 }
 
 // One argument of each overriding type, subclasses before their bases and otherwise in order.
@@ -56,8 +48,7 @@ nb::object offer(nb::handle function, Span<PyObject*> relevant, nb::handle args,
   std::vector<nb::object> overriders;
   for (PyObject* argument : relevant) {
     collect(argument, overriders);
-    if (!is_sequence(argument)) continue;
-    for (PyObject* item : items_of(argument)) collect(item, overriders);
+    for (PyObject* item : items_of(argument).value_or(Span<PyObject*>())) collect(item, overriders);
   }
   nb::list type_list;
   for (const nb::object& overrider : overriders) type_list.append(overrider.type());
@@ -118,8 +109,8 @@ PyObject* any_intercepts(PyObject* /*module*/, PyObject* const* args, Py_ssize_t
 
 bool has_override(nb::handle argument) {
   if (overrides(argument)) return true;
-  return is_sequence(argument) &&
-         std::ranges::any_of(items_of(argument), [](PyObject* item) { return overrides(item); });
+  return items_of(argument) &&
+         std::ranges::any_of(*items_of(argument), [](PyObject* item) { return overrides(item); });
 }
 
 bool has_function_mode() {
@@ -156,7 +147,7 @@ void bind_overrides(nb::module_& module) {
   module.attr(variadic.ml_name) = owned(PyCFunction_New(&variadic, nullptr));
   module.def("_handle_torch_function", [](nb::handle function, const nb::tuple& relevant,
                                           const nb::tuple& args, const nb::dict& kwargs) {
-    return taken(offer(function, items_of(relevant), args, kwargs), function);
+    return taken(offer(function, *items_of(relevant), args, kwargs), function);
   });
 
   Disabling<Disabled::Subclasses>::bind(module, "DisableTorchFunctionSubclass");

@@ -10,6 +10,7 @@
 #include <type_traits>
 
 #include "core/scalar.h"
+#include "core/span.h"
 
 namespace rushlight::python {
 
@@ -36,6 +37,12 @@ auto guarded(const Body& body) -> decltype(body()) {
 inline nb::object owned(PyObject* result) {
   if (!result) nb::raise_python_error();
   return nb::steal(result);
+}
+
+// Borrowed from a tuple or a list; nothing for any other object.
+inline std::optional<Span<PyObject*>> items_of(nb::handle object) {
+  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return std::nullopt;
+  return Span(PySequence_Fast_ITEMS(object.ptr()), PySequence_Fast_GET_SIZE(object.ptr()));
 }
 
 inline const char* type_name_of(nb::handle object) { return Py_TYPE(object.ptr())->tp_name; }

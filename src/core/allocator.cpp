@@ -7,7 +7,9 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
+#include <utility>
 
 namespace rushlight {
 namespace {
@@ -34,16 +36,20 @@ struct FreeBlock {
 
 struct SmallCache {
   std::array<FreeBlock*, kSmallClasses> first;
-  // Zero until the thread has arranged to empty its cache, and again once it has done so.
   std::array<uint32_t, kSmallClasses> room;
-  bool opened;
 };
-constinit thread_local SmallCache small_cache{};
+
+// These hold nothing and have no room, so they are never written.
+constinit SmallCache unopened{};
+constinit SmallCache closed{};
+// Only a pointer, because glibc gives a loaded library its fast thread-local storage only while it
+// needs no more than 512 bytes.
+constinit thread_local SmallCache* small_cache = &unopened;
 
 struct SmallCacheCloser {
   ~SmallCacheCloser() {
-    small_cache.room.fill(0);
-    for (FreeBlock*& first : small_cache.first) {
+    const std::unique_ptr<SmallCache> cache(std::exchange(small_cache, &closed));
+    for (FreeBlock*& first : cache->first) {
       while (FreeBlock* block = first) {
         first = block->next;
         std::free(block);
@@ -55,10 +61,10 @@ struct SmallCacheCloser {
 size_t small_class(size_t size) { return size == 0 ? 0 : (size - 1) / kAlignment; }
 
 [[gnu::noinline]] void* allocate_new_small(size_t size) {
-  if (!small_cache.opened) {
+  if (small_cache == &unopened) {
+    small_cache = new SmallCache{};
+    small_cache->room.fill(kSmallBlocksPerClass);
     thread_local const SmallCacheCloser closer;
-    small_cache.opened = true;
-    small_cache.room.fill(kSmallBlocksPerClass);
   }
   void* memory = std::aligned_alloc(kAlignment, (small_class(size) + 1) * kAlignment);
   if (!memory) fail_to_allocate(size);
@@ -174,7 +180,7 @@ void* allocate_bytes(size_t size) {
     if (size > kLargest) fail_to_allocate(size);
     return large_cache().allocate(rounded(size));
   }
-  SmallCache& cache = small_cache;
+  SmallCache& cache = *small_cache;
   const size_t index = small_class(size);
   FreeBlock* block = cache.first[index];
   if (!block) return allocate_new_small(size);
@@ -185,7 +191,7 @@ void* allocate_bytes(size_t size) {
 
 void free_bytes(void* memory, size_t size) noexcept {
   if (size > kSmallLimit) return large_cache().free(memory, rounded(size));
-  SmallCache& cache = small_cache;
+  SmallCache& cache = *small_cache;
   const size_t index = small_class(size);
   if (cache.room[index] == 0) return std::free(memory);
   --cache.room[index];

@@ -20,6 +20,10 @@ Error::Error(ErrorKind kind, std::string cause)
 
 void Error::attribute_to(std::string_view op) { message_ = fmt::format("{}: {}", op, cause_); }
 
+void Error::add_note(std::string_view note) {
+  for (std::string* text : {&cause_, &message_}) text->append("\n").append(note);
+}
+
 std::string to_text(int64_t value) { return fmt::to_string(value); }
 std::string to_text(double value) { return fmt::to_string(value); }
 

@@ -22,6 +22,9 @@ enum class ErrorKind : uint8_t {
   Overflow,
   OS,
   Unpickling,
+  Key,
+  ZeroDivision,
+  Timeout,
 };
 
 class Error : public std::exception {
@@ -34,6 +37,8 @@ class Error : public std::exception {
   // The dispatch calls this as the error leaves each operator, so the name that stays is that of
   // the outermost one: the one the user called.
   void attribute_to(std::string_view op);
+  // Adds lines after the message, such as the place in a user's source.
+  void add_note(std::string_view note);
 
  private:
   ErrorKind kind_;

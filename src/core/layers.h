@@ -17,10 +17,11 @@ enum class Layer : uint8_t {
   PythonDispatch,
   Names,
   Lazy,
+  Quantized,
   Sparse,
   Meta,
 };
-inline constexpr int kLayerCount = 12;
+inline constexpr int kLayerCount = 13;
 
 using LayerSet = uint16_t;
 constexpr LayerSet bit(Layer layer) { return 1U << static_cast<int>(layer); }

@@ -99,6 +99,7 @@ class Tensor {
   Device device() const { return impl_->device; }
   Layout layout() const { return impl_->layout; }
   bool is_meta() const { return device().type == DeviceType::Meta; }
+  bool is_quantized() const { return impl_->layers & bit(Layer::Quantized); }
   bool is_sparse() const { return layout() != Layout::Strided; }
   // The dtype and device, for making a strided tensor beside this one.
   Options options() const { return {dtype(), device()}; }

@@ -52,13 +52,6 @@ Tensor times_alpha(const Tensor& grad, const Scalar& alpha) {
   return alpha.equals(1) ? grad : grad * alpha.conjugate();
 }
 
-// Unlike other pointwise results, this one is contiguous in PyTorch, and programs view it.
-Tensor masked_fill_contiguously(const Tensor& self, const Tensor& mask, const Scalar& value) {
-  const Tensor out = allocate(broadcast_sizes(self.sizes(), mask.sizes()), self.options());
-  return run_pointwise(masked_fill_op.def(), {self, mask, value}, out, Form::Out);
-}
-
-Tensor unchanged(const Tensor& grad) { return grad; }
 Tensor outside_mask(const Tensor& grad, const Tensor& mask) { return where(mask, 0, grad); }
 Tensor inside_mask(const Tensor& grad, const Tensor& mask) { return where(mask, grad, 0); }
 Tensor times_conjugate(const Tensor& grad, const Tensor& factor) { return grad * conj(factor); }
@@ -82,7 +75,7 @@ const Op add_op = pointwise("add.Tensor(Tensor self, Tensor other, *, Scalar alp
                       .simd<kernels::add>()
                       .loops<double, int32_t, int64_t, Complex64, Complex128>(
                           [](auto a, auto b, auto alpha) { return wrapping(a) + scaled(b, alpha); })
-                      .gradient("self", "grad", unchanged)
+                      .gradient("self", "grad", same_gradient)
                       .gradient("other", "grad, alpha", times_alpha)
                       .takes_numbers()
                       .with_in_place();
@@ -93,7 +86,7 @@ const Op sub_op =
         .simd<kernels::sub>()
         .loops<double, int32_t, int64_t, Complex128>(
             [](auto a, auto b, auto alpha) { return wrapping(a) - scaled(b, alpha); })
-        .gradient("self", "grad", unchanged)
+        .gradient("self", "grad", same_gradient)
         .gradient("other", "grad, alpha",
                   [](const Tensor& grad, const Scalar& alpha) { return -times_alpha(grad, alpha); })
         .takes_numbers()
@@ -164,8 +157,8 @@ const Op conj_op = composite("conj(Tensor(a) self) -> Tensor(a)", [](const Tenso
   // An operator on a number alone would round it to the default dtype.
   return self.impl()->is_number ? number(item(self).conjugate()) : conj_physical(self);
 });
-const Op resolve_conj_op = composite("resolve_conj(Tensor(a) self) -> Tensor(a)", unchanged);
-const Op resolve_neg_op = composite("resolve_neg(Tensor(a) self) -> Tensor(a)", unchanged);
+const Op resolve_conj_op = composite("resolve_conj(Tensor(a) self) -> Tensor(a)", same_gradient);
+const Op resolve_neg_op = composite("resolve_neg(Tensor(a) self) -> Tensor(a)", same_gradient);
 
 const Op eq_op =
     comparison<kernels::eq>("eq.Tensor(Tensor self, Tensor other) -> Tensor", std::equal_to())
@@ -211,6 +204,7 @@ const Op where_op = pointwise("where.self(Tensor condition, Tensor self, Tensor 
 const Op masked_fill_op =
     pointwise("masked_fill.Scalar(Tensor self, Tensor mask, Scalar value) -> Tensor")
         .promotes("self")
+        .returns_contiguous()
         .checks([](DType common, Args args) {
           check_mask(args[1].tensor());
           args[2].scalar().check_fits(common);
@@ -218,7 +212,6 @@ const Op masked_fill_op =
         .simd<kernels::masked_fill>()
         .loops<double, int64_t, Complex128>(
             [](auto x, auto mask, auto value) { return mask != decltype(x){} ? value : x; })
-        .kernel(masked_fill_contiguously)
         .gradient("self", "grad, mask", outside_mask)
         .with_in_place();
 

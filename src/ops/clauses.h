@@ -45,7 +45,7 @@ class Op {
   // Adds `name_`, which writes the result to `self`.
   Op with_in_place() const;
   // The reverse, for an operator written as `name_`: adds `name`, which works on a copy.
-  Op with_functional() const;
+  Op with_functional(MemoryFormat of_copy = MemoryFormat::Preserve) const;
 
   // In Python an operator is torch.name, and also a method if it has a `Tensor self`. One whose
   // name starts with linalg_, fft_ or special_ goes to that module instead.

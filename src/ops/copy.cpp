@@ -1,4 +1,5 @@
 // Operators that copy, convert, fill or resize a tensor.
+#include "core/deferred.h"
 #include "core/overlap.h"
 #include "ops/define.h"
 #include "ops/walk.h"
@@ -8,7 +9,6 @@ namespace {
 
 using Format = std::optional<MemoryFormat>;
 
-Tensor unchanged(const Tensor& grad) { return grad; }
 Tensor overwritten(const Tensor& grad) {
   return grad.is_sparse() ? zeros_like(grad) : broadcast_zeros(grad.sizes(), grad.options());
 }
@@ -17,9 +17,15 @@ void check_no_grad_history(const Tensor& self) {
   check(!self.requires_grad(), "cannot change the size or storage of a tensor that requires grad");
 }
 
+// Only lazy devices have indices that matter.
+bool is_on(const Tensor& self, Device device) {
+  return device.type == self.device().type &&
+         (!is_lazy(device.type) || device.index < 0 || device.index == self.device().index);
+}
+
 Tensor converted(const Tensor& self, const Options& options, bool copy, Format format) {
   const bool same_kind = options.dtype.value_or(self.dtype()) == self.dtype() &&
-                         options.device.value_or(self.device()).type == self.device().type &&
+                         is_on(self, options.device.value_or(self.device())) &&
                          options.layout.value_or(self.layout()) == self.layout();
   const bool same_format =
       !format || format == MemoryFormat::Preserve || format == self.memory_format();
@@ -82,7 +88,7 @@ const Op copy_op =
     primitive("copy_(Tensor(a!) self, Tensor src, bool non_blocking=False) -> Tensor(a!)",
               copy_kernel)
         .gradient("self", "grad", overwritten)
-        .gradient("src", "grad", unchanged)
+        .gradient("src", "grad", same_gradient)
         .takes_numbers()
         .method_only();
 
@@ -95,7 +101,7 @@ const Op clone_op = primitive("clone(Tensor self, *, MemoryFormat? memory_format
                                 copy_elements(copy, self);
                                 return copy;
                               })
-                        .gradient("self", "grad", unchanged);
+                        .gradient("self", "grad", same_gradient);
 
 const Op contiguous_op =
     composite(
@@ -114,7 +120,7 @@ const Op to_copy_op =
         [](const Tensor& self, const Options& options, bool /*non_blocking*/, Format format) {
           return copy_(empty_like(self, options, format), self);
         })
-        .gradient("self", "grad", unchanged)
+        .gradient("self", "grad", same_gradient)
         .internal();
 
 const Op to_dtype_op = composite(

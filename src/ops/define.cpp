@@ -99,9 +99,9 @@ Op Op::with_in_place() const {
   return *this;
 }
 
-Op Op::with_functional() const {
+Op Op::with_functional(MemoryFormat of_copy) const {
   def_->form = Form::InPlace;
-  def_->functional = make_functional_form(*def_);
+  def_->functional = make_functional_form(*def_, of_copy);
   return *this;
 }
 
@@ -139,6 +139,8 @@ Op Op::takes_numbers() const {
   def_->takes_numbers = true;
   return *this;
 }
+
+Tensor zero_gradient(const Tensor& grad) { return zeros_like(grad); }
 
 Tensor cast(const Tensor& tensor, DType dtype) {
   if (!tensor.defined() || tensor.dtype() == dtype) return tensor;

@@ -56,6 +56,10 @@ inline Rule rule(Layer layer, std::string_view op, Function function) {
   return {layer, op, function};
 }
 
+inline Tensor same_gradient(const Tensor& grad) { return grad; }
+// For a step function or an overwritten value: zeros, where an undefined tensor would give None.
+Tensor zero_gradient(const Tensor& grad);
+
 // The tensor itself if it has that dtype already. An undefined tensor stays undefined.
 Tensor cast(const Tensor& tensor, DType dtype);
 // Zeros that take no memory, and so are only for reading.

@@ -67,10 +67,11 @@ Result compute_then_copy(const void* target, Args args) {
   return {};
 }
 
+template <MemoryFormat kFormat>
 Result copy_then_change(const void* target, Args args) {
   const OpDef& op = op_at(target);
   const int self = self_of(*op.in_place);
-  const Tensor copy = clone(args[self].tensor());
+  const Tensor copy = clone(args[self].tensor(), kFormat);
   ArgList inputs(args);
   inputs[self] = copy;
   return dispatch(*op.in_place, inputs);
@@ -146,10 +147,13 @@ const OpDef* make_in_place_form(const OpDef& functional) {
   return op;
 }
 
-const OpDef* make_functional_form(const OpDef& in_place) {
+const OpDef* make_functional_form(const OpDef& in_place, MemoryFormat of_copy) {
   auto* op = new OpDef(with_self_written(in_place.schema, false));
   op->in_place = &in_place;
-  op->decomposition = Function(copy_then_change, op);
+  op->decomposition =
+      Function(of_copy == MemoryFormat::Contiguous ? copy_then_change<MemoryFormat::Contiguous>
+                                                   : copy_then_change<MemoryFormat::Preserve>,
+               op);
   return op;
 }
 

@@ -7,7 +7,7 @@ namespace rushlight {
 
 // Like all operators, these live as long as the program.
 const OpDef* make_in_place_form(const OpDef& functional);
-const OpDef* make_functional_form(const OpDef& in_place);
+const OpDef* make_functional_form(const OpDef& in_place, MemoryFormat of_copy);
 
 // Takes the operator's arguments and then one tensor for each return. Null for an operator that
 // returns anything but new tensors.

@@ -6,6 +6,7 @@
 #include "core/overlap.h"
 #include "core/promotion.h"
 #include "ops/forms.h"
+#include "ops/pointwise_types.h"
 #include "ops/walk.h"
 
 namespace rushlight {
@@ -22,9 +23,7 @@ constexpr int64_t kSpreadTileWidth = 256;
 
 // One call, once its dtypes are settled. In a Block, plane 0 is the output, and the planes of the
 // operands that vary follow in order.
-struct Call {
-  Loop loop;
-  DType compute;
+struct Call : PointwiseTypes {
   int operand_count;
   // Bit i is set if operand i has one value throughout, held in `constants` as the compute dtype.
   uint32_t constant = 0;
@@ -200,14 +199,8 @@ DType compute_dtype_of(const PointwiseRule& rule, DType common) {
   return widest;
 }
 
-void set_constant(Call& call, int operand, Scalar value, DType common) {
-  char* element = call.constants[operand].bytes.data();
-  // Arithmetic on halves sees a number in full, but everything else sees it as the common dtype.
-  if (common != call.compute && (!is_half(common) || call.loop.out == DType::Bool)) {
-    value.store(element, common);
-    value = Scalar::load(element, common);
-  }
-  value.store(element, call.compute);
+void set_constant(Call& call, int operand, const Scalar& value) {
+  store_operand(call, value, call.constants[operand].bytes.data());
   call.constant |= 1U << operand;
 }
 
@@ -281,26 +274,42 @@ struct Inputs {
 
 }  // namespace
 
-Tensor run_pointwise(const OpDef& op, Args args, const Tensor& out, Form form) {
-  const PointwiseRule& rule = *op.pointwise;
+PointwiseTypes pointwise_types(const PointwiseRule& rule, Args args) {
   const DType common = common_dtype_of(rule, args);
   if (rule.check) rule.check(common, args);
+  const DType compute = compute_dtype_of(rule, common);
+  const Loop loop = rule.loops[static_cast<int>(compute)];
+  const DType result = loop.out == compute ? common : real_dtype(common);
+  return {common, compute, loop.out == DType::Bool ? DType::Bool : result, loop};
+}
+
+void store_operand(const PointwiseTypes& types, Scalar value, void* element) {
+  // Arithmetic on halves sees a number in full, but everything else sees it as the common dtype.
+  if (types.common != types.compute && (!is_half(types.common) || types.loop.out == DType::Bool)) {
+    value.store(element, types.common);
+    value = Scalar::load(element, types.common);
+  }
+  value.store(element, types.compute);
+}
+
+Tensor run_pointwise(const OpDef& op, Args args, const Tensor& out, Form form) {
+  const PointwiseRule& rule = *op.pointwise;
   Call call;
-  call.compute = compute_dtype_of(rule, common);
-  call.loop = rule.loops[static_cast<int>(call.compute)];
+  static_cast<PointwiseTypes&>(call) = pointwise_types(rule, args);
   call.operand_count = static_cast<int>(args.size());
-  DType dtype = call.loop.out == call.compute ? common : real_dtype(common);
-  if (call.loop.out == DType::Bool) dtype = DType::Bool;
+  const DType dtype = call.result;
 
   Inputs inputs;
   for (int i = 0; i < call.operand_count; ++i) {
     if (args[i].type() != ArgType::Tensor) {
-      set_constant(call, i, args[i].scalar(), common);
-    } else if (const Tensor& tensor = args[i].tensor(); tensor.dim() == 0 && !tensor.is_meta()) {
-      if (form != Form::Functional) must_read_first(out, tensor);
-      set_constant(call, i, Scalar::load(tensor.bytes(), tensor.dtype()), common);
-    } else {
+      set_constant(call, i, args[i].scalar());
+    } else if (const Tensor& tensor = args[i].tensor(); tensor.dim() > 0) {
       inputs.add(tensor);
+    } else if (tensor.is_meta()) {
+      inputs.device = tensor.device();
+    } else {
+      if (form != Form::Functional) must_read_first(out, tensor);
+      set_constant(call, i, Scalar::load(tensor.bytes(), tensor.dtype()));
     }
   }
 
@@ -308,8 +317,9 @@ Tensor run_pointwise(const OpDef& op, Args args, const Tensor& out, Form form) {
   SmallVector<Tensor, kMaxOperands> copies;
   if (form == Form::Functional) {
     const Options options(dtype, inputs.device);
-    result = inputs.flat ? allocate(inputs.sizes, options)
-                         : allocate_strided(inputs.sizes, inputs.strides(), options);
+    result = inputs.flat || rule.returns_contiguous
+                 ? allocate(inputs.sizes, options)
+                 : allocate_strided(inputs.sizes, inputs.strides(), options);
   } else {
     check_output_dtype(out, dtype);
     if (form == Form::InPlace) check_in_place_sizes(out, inputs.sizes);
@@ -324,6 +334,8 @@ Tensor run_pointwise(const OpDef& op, Args args, const Tensor& out, Form form) {
     }
     if (resizes) resize_output(out, inputs.sizes, inputs.strides());
     inputs.flat &= out.is_contiguous();
+    check(out.is_meta() || inputs.device.type != DeviceType::Meta,
+          "cannot write a result on meta to a tensor on {}", out.device());
     result = out;
   }
 
@@ -370,6 +382,11 @@ PointwiseOp PointwiseOp::promotes(std::string_view arguments) const {
     check(index >= 0, "{} has no argument '{}'", def_->schema.name, name);
     def_->pointwise->promoted |= 1U << index;
   }
+  return *this;
+}
+
+PointwiseOp PointwiseOp::returns_contiguous() const {
+  def_->pointwise->returns_contiguous = true;
   return *this;
 }
 

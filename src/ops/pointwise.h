@@ -37,6 +37,7 @@ struct PointwiseRule {
   // Bit i is set if argument i has a say in the common dtype.
   uint32_t promoted = 0;
   bool promotes_to_float = false;
+  bool returns_contiguous = false;
   int64_t cost = 1;
   void (*check)(DType common, Args args) = nullptr;
 };
@@ -62,6 +63,8 @@ class PointwiseOp : public Op {
   PointwiseOp promotes_to_float() const;
   // By default the tensors decide the common dtype, and the other arguments are converted to it.
   PointwiseOp promotes(std::string_view arguments) const;
+  // Others keep their inputs' order in memory.
+  PointwiseOp returns_contiguous() const;
   // The work per element, in additions, which decides when threads pay.
   PointwiseOp costs(int64_t steps) const;
   // Runs first, and raises for what the operator refuses.

@@ -45,11 +45,6 @@ inline void check_same_dtype(const Tensor& a, const Tensor& b) {
         b.dtype());
 }
 
-inline Tensor same_gradient(const Tensor& grad) { return grad; }
-
-// The gradient of a step function: zeros, where an undefined tensor would give None.
-inline Tensor zero_gradient(const Tensor& grad) { return zeros_like(grad); }
-
 namespace element {
 
 // NaN if either is.

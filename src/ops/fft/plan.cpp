@@ -194,14 +194,14 @@ class Recent {
 }  // namespace
 
 std::shared_ptr<Plan> plan_for(Kind kind, int64_t length) {
-  thread_local Recent<Plan> recent;
-  return recent.get(kind, length,
-                    [&]() -> std::shared_ptr<Plan> { return make_plan(kind, length); });
+  thread_local const auto recent = std::make_unique<Recent<Plan>>();
+  return recent->get(kind, length,
+                     [&]() -> std::shared_ptr<Plan> { return make_plan(kind, length); });
 }
 
 std::shared_ptr<Line> roots_of_unity(int64_t n) {
-  thread_local Recent<Line> recent;
-  return recent.get(Kind::Forward, n, [n] {
+  thread_local const auto recent = std::make_unique<Recent<Line>>();
+  return recent->get(Kind::Forward, n, [n] {
     auto roots = std::make_shared<Line>(n);
     for (int64_t k = 0; k < n; ++k) (*roots)[k] = turn(-k, n);
     return roots;

@@ -134,22 +134,22 @@ const Op index_select_op =
                     return index_add_(zeros(sizes, grad.options()), dim, index, grad);
                   });
 
-const Op index_add_op = copies_contiguously(
-    composite("index_add_(Tensor(a!) self, int dim, Tensor index, Tensor source, *, "
-              "Scalar alpha=1) -> Tensor(a!)",
-              add_slices)
-        .with_functional());
+const Op index_add_op = composite(
+                            "index_add_(Tensor(a!) self, int dim, Tensor index, Tensor source, *, "
+                            "Scalar alpha=1) -> Tensor(a!)",
+                            add_slices)
+                            .with_functional(MemoryFormat::Contiguous);
 
-const Op index_copy_op = copies_contiguously(
+const Op index_copy_op =
     composite("index_copy_(Tensor(a!) self, int dim, Tensor index, Tensor source) -> Tensor(a!)",
               copy_slices)
-        .with_functional());
+        .with_functional(MemoryFormat::Contiguous);
 
-const Op index_reduce_op =
-    copies_contiguously(composite("index_reduce_(Tensor(a!) self, int dim, Tensor index, Tensor "
-                                  "source, str reduce, *, bool include_self=True) -> Tensor(a!)",
-                                  reduce_slices)
-                            .with_functional());
+const Op index_reduce_op = composite(
+                               "index_reduce_(Tensor(a!) self, int dim, Tensor index, Tensor "
+                               "source, str reduce, *, bool include_self=True) -> Tensor(a!)",
+                               reduce_slices)
+                               .with_functional(MemoryFormat::Contiguous);
 
 const Op index_fill_tensor_op = composite(
                                     "index_fill_.int_Tensor(Tensor(a!) self, int dim, Tensor "

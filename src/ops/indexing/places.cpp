@@ -183,17 +183,6 @@ Tensor apart_from(const Tensor& self, const Tensor& input) {
   return copy_of(input);
 }
 
-Op copies_contiguously(Op in_place) {
-  const auto copy_then_change = [](const void* target, Args args) {
-    const Tensor copy = clone(args[0].tensor(), MemoryFormat::Contiguous);
-    ArgList inputs(args);
-    inputs[0] = copy;
-    return dispatch(*static_cast<const OpDef*>(target), inputs);
-  };
-  const_cast<OpDef&>(in_place.functional()).decomposition = {copy_then_change, &in_place.def()};
-  return in_place;
-}
-
 Tensor nonzero_positions(const Tensor& tensor) {
   check<ErrorKind::NotImplemented>(
       !tensor.is_meta(), "the result's shape depends on elements, which a meta tensor lacks");

@@ -55,9 +55,6 @@ void write_places(const Tensor& self, FunctionRef<Places(const Tensor&)> locate,
 // An input that writing to `self` cannot change. Raises for the overlaps that PyTorch refuses.
 Tensor apart_from(const Tensor& self, const Tensor& input);
 
-// For a block with `with_functional`: the copy that it works on is contiguous, whatever `self` is.
-Op copies_contiguously(Op in_place);
-
 // The row-major positions of the elements that are not zero.
 Tensor nonzero_positions(const Tensor& tensor);
 

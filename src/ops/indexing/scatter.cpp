@@ -268,38 +268,38 @@ const Op gather_op =
               gather_kernel)
         .gradient("self", "grad, self.sizes, dim, index, sparse_grad", gather_gradient);
 
-const Op scatter_op = copies_contiguously(
+const Op scatter_op =
     primitive("scatter_.src(Tensor(a!) self, int dim, Tensor index, Tensor src) -> Tensor(a!)",
               scatter_kernel<Merge::Assign>)
         .gradient("self", "grad, dim, index", overwritten)
         .gradient("src", "grad, dim, index, src.sizes", source_gradient)
-        .with_functional());
+        .with_functional(MemoryFormat::Contiguous);
 
-const Op scatter_value_op = copies_contiguously(
+const Op scatter_value_op =
     primitive("scatter_.value(Tensor(a!) self, int dim, Tensor index, Scalar value) -> Tensor(a!)",
               [](const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value) {
                 Scatter(self, dim, index).write(self, value, Merge::Assign);
               })
         .gradient("self", "grad, dim, index", overwritten)
-        .with_functional());
+        .with_functional(MemoryFormat::Contiguous);
 
-const Op scatter_add_op = copies_contiguously(
+const Op scatter_add_op =
     primitive("scatter_add_(Tensor(a!) self, int dim, Tensor index, Tensor src) -> Tensor(a!)",
               scatter_kernel<Merge::Add>)
         .gradient("self", "grad", [](const Tensor& grad) { return grad; })
         .gradient("src", "grad, dim, index, src.sizes", source_gradient)
-        .with_functional());
+        .with_functional(MemoryFormat::Contiguous);
 
-const Op scatter_reduce_op = copies_contiguously(
+const Op scatter_reduce_op =
     primitive(
         "scatter_reduce_.two(Tensor(a!) self, int dim, Tensor index, Tensor src, str reduce, *, "
         "bool include_self=True) -> Tensor(a!)",
         scatter_reduce_kernel)
         .gradient("self, src", "grad, self, dim, index, src, reduce, include_self",
                   reduce_gradients)
-        .with_functional());
+        .with_functional(MemoryFormat::Contiguous);
 
-const Op scatter_merging_op = copies_contiguously(
+const Op scatter_merging_op =
     composite(
         "scatter_.reduce(Tensor(a!) self, int dim, Tensor index, Tensor src, *, str reduce) -> "
         "Tensor(a!)",
@@ -307,16 +307,16 @@ const Op scatter_merging_op = copies_contiguously(
            std::string_view name) {
           scatter_reduce_(self, dim, index, src, merge_named(name) == Merge::Add ? "sum" : "prod");
         })
-        .with_functional());
+        .with_functional(MemoryFormat::Contiguous);
 
-const Op scatter_merging_value_op = copies_contiguously(
-    composite("scatter_.value_reduce(Tensor(a!) self, int dim, Tensor index, Scalar value, *, str "
-              "reduce) -> Tensor(a!)",
-              [](const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value,
-                 std::string_view name) {
-                scatter_(self, dim, index, expand(full({}, value, self.options()), index.sizes()),
-                         name);
-              })
-        .with_functional());
+const Op scatter_merging_value_op =
+    composite(
+        "scatter_.value_reduce(Tensor(a!) self, int dim, Tensor index, Scalar value, *, str "
+        "reduce) -> Tensor(a!)",
+        [](const Tensor& self, int64_t dim, const Tensor& index, const Scalar& value,
+           std::string_view name) {
+          scatter_(self, dim, index, expand(full({}, value, self.options()), index.sizes()), name);
+        })
+        .with_functional(MemoryFormat::Contiguous);
 
 }  // namespace rushlight

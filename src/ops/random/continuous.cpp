@@ -129,14 +129,14 @@ const Op uniform_op = primitive(
                           "uniform_(Tensor(a!) self, float from=0., float to=1., *, Generator? "
                           "generator=None) -> Tensor(a!)",
                           uniform_kernel)
-                          .gradient("self", "grad", no_gradient)
+                          .gradient("self", "grad", zero_gradient)
                           .method_only();
 
 const Op normal_in_place_op = primitive(
                                   "normal_(Tensor(a!) self, float mean=0., float std=1., *, "
                                   "Generator? generator=None) -> Tensor(a!)",
                                   normal_kernel)
-                                  .gradient("self", "grad", no_gradient)
+                                  .gradient("self", "grad", zero_gradient)
                                   .method_only();
 
 const Op rand_op =
@@ -164,8 +164,8 @@ const Op normal_tensors_op =
     primitive(
         "normal.Tensor_Tensor(Tensor mean, Tensor std, *, Generator? generator=None) -> Tensor",
         normal_around)
-        .gradient("mean", "grad", no_gradient)
-        .gradient("std", "grad", no_gradient);
+        .gradient("mean", "grad", zero_gradient)
+        .gradient("std", "grad", zero_gradient);
 
 const Op normal_means_op =
     primitive(
@@ -173,14 +173,14 @@ const Op normal_means_op =
         [](const Tensor& mean, double std, Generator* generator) {
           return add_(normal(0.0, std, mean.sizes(), generator, mean.options()), mean);
         })
-        .gradient("mean", "grad", no_gradient);
+        .gradient("mean", "grad", zero_gradient);
 
 const Op normal_deviations_op =
     primitive("normal.float_Tensor(float mean, Tensor std, *, Generator? generator=None) -> Tensor",
               [](double mean, const Tensor& std, Generator* generator) {
                 return normal_around(number(mean), std, generator);
               })
-        .gradient("std", "grad", no_gradient);
+        .gradient("std", "grad", zero_gradient);
 
 const Op normal_op = primitive(
     "normal.float_float(float mean, float std, int[] size, *, Generator? generator=None, Options "
@@ -195,21 +195,21 @@ const Op exponential_op =
     primitive(
         "exponential_(Tensor(a!) self, float lambd=1., *, Generator? generator=None) -> Tensor(a!)",
         exponential_kernel)
-        .gradient("self", "grad", no_gradient)
+        .gradient("self", "grad", zero_gradient)
         .method_only();
 
 const Op cauchy_op = primitive(
                          "cauchy_(Tensor(a!) self, float median=0., float sigma=1., *, Generator? "
                          "generator=None) -> Tensor(a!)",
                          cauchy_kernel)
-                         .gradient("self", "grad", no_gradient)
+                         .gradient("self", "grad", zero_gradient)
                          .method_only();
 
 const Op log_normal_op = primitive(
                              "log_normal_(Tensor(a!) self, float mean=1., float std=2., *, "
                              "Generator? generator=None) -> Tensor(a!)",
                              log_normal_kernel)
-                             .gradient("self", "grad", no_gradient)
+                             .gradient("self", "grad", zero_gradient)
                              .method_only();
 
 }  // namespace rushlight

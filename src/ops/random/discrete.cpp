@@ -254,7 +254,7 @@ const Op random_between_op = primitive(
                                  "random_.from(Tensor(a!) self, int from, int? to, *, Generator? "
                                  "generator=None) -> Tensor(a!)",
                                  random_between)
-                                 .gradient("self", "grad", no_gradient)
+                                 .gradient("self", "grad", zero_gradient)
                                  .method_only();
 
 const Op random_below_op =
@@ -270,7 +270,7 @@ const Op random_op =
                 const uint64_t last = last_exact_integer(self.dtype());
                 draw_integers(self, 0, last + 1, self.itemsize() == 8, generator);
               })
-        .gradient("self", "grad", no_gradient)
+        .gradient("self", "grad", zero_gradient)
         .method_only();
 
 const Op randint_op = composite(
@@ -307,15 +307,15 @@ const Op bernoulli_each_op =
     primitive(
         "bernoulli_.Tensor(Tensor(a!) self, Tensor p, *, Generator? generator=None) -> Tensor(a!)",
         bernoulli_each_kernel)
-        .gradient("self", "grad", no_gradient)
-        .gradient("p", "grad", no_gradient)
+        .gradient("self", "grad", zero_gradient)
+        .gradient("p", "grad", zero_gradient)
         .method_only();
 
 const Op bernoulli_in_place_op = primitive(
                                      "bernoulli_.float(Tensor(a!) self, float p=0.5, *, Generator? "
                                      "generator=None) -> Tensor(a!)",
                                      bernoulli_kernel)
-                                     .gradient("self", "grad", no_gradient)
+                                     .gradient("self", "grad", zero_gradient)
                                      .method_only();
 
 const Op bernoulli_op =
@@ -333,7 +333,7 @@ const Op bernoulli_p_op =
 const Op geometric_op =
     primitive("geometric_(Tensor(a!) self, float p, *, Generator? generator=None) -> Tensor(a!)",
               geometric_kernel)
-        .gradient("self", "grad", no_gradient)
+        .gradient("self", "grad", zero_gradient)
         .method_only();
 
 const Op multinomial_op = primitive(

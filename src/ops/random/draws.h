@@ -77,7 +77,4 @@ inline void check_floating(const Tensor& self) {
   if (!is_floating(self.dtype())) fail_unsupported(self.dtype());
 }
 
-// The gradient of a draw that does not move with its argument.
-inline Tensor no_gradient(const Tensor& grad) { return zeros_like(grad); }
-
 }  // namespace rushlight

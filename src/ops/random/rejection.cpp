@@ -159,14 +159,14 @@ const Op poisson_op = primitive("poisson(Tensor self, Generator? generator=None)
                                 [](const Tensor& self, Generator* generator) {
                                   return drawn_for(self, self.dtype(), generator, next_poisson);
                                 })
-                          .gradient("self", "grad", no_gradient)
+                          .gradient("self", "grad", zero_gradient)
                           .function_only();
 
 const Op binomial_op =
     primitive("binomial(Tensor count, Tensor prob, Generator? generator=None) -> Tensor",
               binomial_kernel)
-        .gradient("count", "grad", no_gradient)
-        .gradient("prob", "grad", no_gradient);
+        .gradient("count", "grad", zero_gradient)
+        .gradient("prob", "grad", zero_gradient);
 
 const Op standard_gamma_op =
     primitive("_standard_gamma(Tensor self, Generator? generator=None) -> Tensor",
