@@ -2,13 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+import operator
 
 from rushlight._C import Tensor
 
-_Message = Callable[[], str] | str | None
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
 
-sym_float, sym_int, sym_max, sym_min, sym_sum = float, int, max, min, sum
+    _Message = Callable[[], str] | str | None
+
+sym_max, sym_min, sym_sum = max, min, sum
+
+
+# Unlike `int`, `float` and `operator.index`, these three keep a traced size a run-time value.
+def sym_int(value: Any) -> int:
+    return math.trunc(value) if isinstance(value, int | float) else int(value)
+
+
+def sym_float(value: Any) -> float:
+    return value * 1.0 if isinstance(value, int | float) else float(value)
+
+
+def as_index(value: Any) -> int:
+    return value if isinstance(value, int) else operator.index(value)
 
 
 def sym_not(value: bool) -> bool:

@@ -21,10 +21,6 @@ if TYPE_CHECKING:
 # What to do instead: {module, without "torch.": its lacking names}.
 _LIST = {
     "run the model eagerly, and save its state_dict": {
-        "": "ScriptFunction ScriptModule ScriptObject Graph Node Value",
-        "_C": "Graph Node Value ScriptFunction ScriptModule",
-        "jit": "RecursiveScriptModule ScriptFunction ScriptModule TracedModule freeze load "
-        "optimize_for_inference save",
         "fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer replace_pattern "
         "symbolic_trace",
         "fx._pytree": "register_pytree_flatten_spec tree_flatten_spec",
@@ -33,27 +29,48 @@ _LIST = {
         "fx.graph_module": "GraphModule _CodeOnlyModule _USER_PRESERVED_ATTRIBUTES_KEY _copy_attr",
         "fx.node": "Argument Node Target map_aggregate map_arg",
         "fx.proxy": "Proxy",
-        "export": "Dim ExportedProgram export load save",
-        "onnx": "ONNXProgram OperatorExportTypes TrainingMode export",
-        "onnx.operators": "shape_as_tensor",
-        "onnx.symbolic_opset9": "",
+        "export": "ExportedProgram export load save",
+    },
+    "write the nodes with g.op": {
+        "onnx.symbolic_opset9": "masked_fill softmax",
         "onnx.symbolic_opset11": "",
+        "onnx.symbolic_opset12": "dropout",
     },
     "sizes are always plain Python numbers here": {"": "SymBool SymFloat SymInt"},
-    "run in one process: torch.distributed.is_available() is False": {
-        "distributed": "DeviceMesh FileStore HashStore P2POp ProcessGroup ReduceOp Store TCPStore "
-        "Work all_gather all_gather_into_tensor all_gather_object all_reduce all_to_all "
-        "all_to_all_single barrier broadcast broadcast_object_list destroy_process_group gather "
-        "gather_object get_backend get_rank get_world_size group init_device_mesh "
-        "init_process_group irecv isend new_group recv reduce reduce_scatter scatter send",
-        "distributed.algorithms": "",
-        "distributed.algorithms.join": "Join Joinable",
+    "write the class in Python, and script it": {"": "ScriptObject", "_C": "ScriptObject"},
+    "use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory": {
+        "distributed": "DeviceMesh init_device_mesh",
+        "distributed._composable": "",
+        "distributed._composable.fsdp": "fully_shard",
+        "distributed._tensor": "DTensor",
         "distributed.device_mesh": "DeviceMesh init_device_mesh",
-        "distributed.fsdp": "FSDPModule FullyShardedDataParallel fully_shard",
-        "distributed.nn": "all_gather all_reduce",
-        "distributed.tensor": "DTensor Partial Placement Replicate Shard distribute_tensor",
-        "nn.parallel": "DistributedDataParallel",
-        "nn.parallel.distributed": "DistributedDataParallel",
+        "distributed.fsdp": "BackwardPrefetch CPUOffload CPUOffloadPolicy FSDPModule "
+        "FullOptimStateDictConfig FullStateDictConfig FullyShardedDataParallel MixedPrecision "
+        "MixedPrecisionPolicy OffloadPolicy ShardingStrategy StateDictType fully_shard",
+        "distributed.fsdp.fully_sharded_data_parallel": "FullOptimStateDictConfig "
+        "FullStateDictConfig FullyShardedDataParallel ShardingStrategy StateDictType",
+        "distributed.fsdp.sharded_grad_scaler": "ShardedGradScaler",
+        "distributed.fsdp.wrap": "size_based_auto_wrap_policy transformer_auto_wrap_policy",
+        "distributed.tensor": "DTensor distribute_tensor",
+        "distributed.tensor._utils": "compute_local_shape_and_global_offset",
+        "distributed.tensor.placement_types": "_StridedShard",
+    },
+    "use torch.distributed.nn.functional": {
+        "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
+    },
+    "use fp16_compress_hook or bf16_compress_hook": {
+        "distributed.algorithms.ddp_comm_hooks.powerSGD_hook": "PowerSGDState "
+        "batched_powerSGD_hook powerSGD_hook",
+    },
+    "pass checkpoint_id alone, or save safetensors from rank 0": {
+        "distributed.checkpoint": "DefaultLoadPlanner DefaultSavePlanner HuggingFaceStorageReader "
+        "HuggingFaceStorageWriter",
+        "distributed.checkpoint.default_planner": "DefaultLoadPlanner DefaultSavePlanner",
+        "distributed.checkpoint.hf_storage": "HuggingFaceStorageReader HuggingFaceStorageWriter",
+    },
+    "use `rushlight launch`, or torch.multiprocessing.spawn": {
+        "distributed.launcher": "",
+        "distributed.launcher.api": "LaunchConfig elastic_launch",
     },
     "use bfloat16 or float16 weights": {
         "": "dequantize qscheme quantize_per_channel quantize_per_tensor",

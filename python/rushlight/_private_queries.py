@@ -1,5 +1,7 @@
 """Functions that libraries look for in `torch._C`, answered for an eager library on a CPU."""
 
+import importlib
+
 from rushlight import _C
 from rushlight._missing import missing_name
 
@@ -8,8 +10,11 @@ def _log_api_usage_once(event: str) -> None:
     """A hook for usage statistics, which Rushlight does not collect."""
 
 
-def _get_tracing_state() -> None:
-    return None
+def _get_tracing_state() -> object:
+    """None unless a trace is being recorded."""
+    if not _C._graph.is_tracing():
+        return None
+    return importlib.import_module("rushlight.jit._recording").current()
 
 
 def _get_accelerator() -> _C.device:
@@ -44,10 +49,10 @@ def _parse_to(
 
 
 def _look_up(name: str) -> object:
-    if name in ("DispatchKey", "DispatchKeySet"):
-        from rushlight import _dispatch_keys
+    from rushlight._private_names import HOMES
 
-        return getattr(_dispatch_keys, name)
+    if name in HOMES:
+        return getattr(importlib.import_module(f"rushlight.{HOMES[name]}"), name)
     return missing_name("rushlight._C", name)
 
 

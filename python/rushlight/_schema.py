@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-_TYPE_NAMES = {"Scalar": "number", "SymInt": "int"}
-_TYPE_NAMES |= dict.fromkeys(("ScalarType", "Layout", "MemoryFormat"), "int")
+from rushlight._C import JitType
+
 _ALIAS = re.compile(r"\((\w+)(!?)[^)]*\)")
 
 
@@ -16,14 +16,6 @@ class AliasInfo:
     before_set: set[str]
     after_set: set[str]
     is_write: bool
-
-
-def _python_type(text: str) -> str:
-    if text.endswith("?"):
-        return f"Optional[{_python_type(text[:-1])}]"
-    if text.endswith("]"):
-        return f"List[{_python_type(text.rpartition('[')[0])}]"
-    return _TYPE_NAMES.get(text, text)
 
 
 @dataclass(frozen=True)
@@ -37,8 +29,22 @@ class Argument:
     default_value: Any
 
     @property
-    def type(self) -> str:
-        return _python_type(_ALIAS.sub("", self.type_text))
+    def type(self) -> JitType:
+        return JitType.of_argument(self.type_text)
+
+    @property
+    def N(self) -> int | None:
+        """The N of int[N], which lets one number stand for N of them."""
+        found = re.search(r"\[(\d+)\]", self.type_text)
+        return int(found[1]) if found else None
+
+    def _accepts_all_of(self, old: Argument) -> bool:
+        return (
+            (self.name, self.N, self.alias_info) == (old.name, old.N, old.alias_info)
+            and old.type.isSubtypeOf(self.type)
+            and (old.kwarg_only or not self.kwarg_only)
+            and old.default_text in ("", self.default_text)
+        )
 
     @property
     def alias_info(self) -> AliasInfo | None:
@@ -67,6 +73,29 @@ class FunctionSchema:
     overload_name: str
     arguments: list[Argument]
     returns: list[Argument]
+    is_vararg: bool = False
+
+    @classmethod
+    def described(
+        cls, name: str, overload: str, arguments: Any, returns: Any, is_vararg: bool = False
+    ) -> FunctionSchema:
+        """From the extension's tuples."""
+        parts = ([Argument(*fields) for fields in group] for group in (arguments, returns))
+        return cls(name, overload, next(parts), next(parts), is_vararg)
+
+    def is_backward_compatible_with(self, old: FunctionSchema) -> bool:
+        """Whether every call that fitted the old schema fits this one, with a result that fits."""
+        ours, theirs = ([a for a in s.arguments if not a.is_out] for s in (self, old))
+        return (
+            (self.name, self.overload_name, self.is_vararg)
+            == (old.name, old.overload_name, old.is_vararg)
+            and [a for a in self.arguments if a.is_out] == [a for a in old.arguments if a.is_out]
+            and len(ours) >= len(theirs)
+            and all(map(Argument._accepts_all_of, ours, theirs))
+            and all(added.has_default_value() for added in ours[len(theirs) :])
+            and len(self.returns) == len(old.returns)
+            and all(map(Argument._accepts_all_of, old.returns, self.returns))
+        )
 
     @property
     def is_mutable(self) -> bool:
@@ -80,8 +109,9 @@ class FunctionSchema:
         positional = sum(not argument.kwarg_only for argument in self.arguments)
         if positional < len(arguments):
             arguments.insert(positional, "*")
+        arguments += ["..."] * self.is_vararg
         returns = ", ".join(map(str, self.returns))
-        if len(self.returns) != 1:
+        if len(self.returns) != 1 or returns.startswith("("):
             returns = f"({returns})"
         name = f"{self.name}.{self.overload_name}".rstrip(".")
         return f"{name}({', '.join(arguments)}) -> {returns}"

@@ -124,6 +124,10 @@ class _Methods:
     def numpy(self: Any, *, force: bool = False) -> Any:
         import numpy
 
+        if _C._graph.is_tracing():
+            from rushlight.jit._numbers import warn_of_constant
+
+            warn_of_constant("a NumPy array")
         return numpy.asarray(memoryview(self.detach() if force else self))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
@@ -251,6 +255,10 @@ class _Methods:
 def _iterate(tensor: Tensor) -> Iterator[Tensor]:
     if tensor.dim() == 0:
         raise TypeError("iteration over a 0-d tensor")
+    if _C._graph.is_tracing():
+        from rushlight.jit._numbers import warn
+
+        warn("Iterating over a tensor makes its length a constant of the trace")
     return iter(tensor.unbind(0))
 
 

@@ -7,6 +7,7 @@
 #include <array>
 #include <vector>
 
+#include "bindings/tracing.h"
 #include "core/shape.h"
 
 namespace rushlight::python {
@@ -102,13 +103,18 @@ void bind_device(nb::module_& module) {
 PyObject* size_new(PyTypeObject* /*type*/, PyObject* args, PyObject* /*keywords*/) {
   return guarded([&] {
     Dims sizes;
-    for (const nb::handle item :
-         owned(PyObject_Call(nb::handle(&PyTuple_Type).ptr(), args, nullptr))) {
+    const nb::tuple items(owned(PyObject_Call(nb::handle(&PyTuple_Type).ptr(), args, nullptr)));
+    for (const nb::handle item : items) {
       const Py_ssize_t size = PyNumber_AsSsize_t(item.ptr(), PyExc_OverflowError);
       if (size == -1 && PyErr_Occurred()) nb::raise_python_error();
       sizes.push_back(size);
     }
-    return to_size(sizes).release().ptr();
+    nb::object made = to_size(sizes);
+    for (int64_t i = 0; is_tracing() && i < sizes.size(); ++i) {
+      const nb::object item = items[i];
+      if (nb::hasattr(item, "_traced")) PyTuple_SetItem(made.ptr(), i, item.inc_ref().ptr());
+    }
+    return made.release().ptr();
   });
 }
 
@@ -146,8 +152,8 @@ void bind_size(nb::module_& module) {
     nb::cpp_function_def(body, nb::scope(type), nb::name(name), nb::is_method());
   };
   method("numel", [](nb::handle self) {
-    int64_t count = 1;
-    for (const nb::handle size : self) count = checked_mul(count, nb::cast<int64_t>(size));
+    nb::object count = nb::int_(1);
+    for (const nb::handle size : self) count = count * size;
     return count;
   });
   method("__repr__",

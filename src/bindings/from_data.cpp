@@ -1,6 +1,7 @@
 #include "bindings/from_data.h"
 
 #include "bindings/buffers.h"
+#include "bindings/tracing.h"
 #include "core/threads.h"
 #include "ops/ops.h"
 #include "ops/walk.h"
@@ -20,7 +21,7 @@ bool is_nested(nb::handle object) {
 }
 
 // A tuple, so that code which runs meanwhile cannot change it under us.
-nb::tuple items_of(nb::handle sequence) {
+nb::tuple as_tuple(nb::handle sequence) {
   return nb::steal<nb::tuple>(owned(PySequence_Tuple(sequence.ptr())).release());
 }
 
@@ -65,7 +66,7 @@ std::optional<DType> dtype_within(nb::handle data, int64_t depth) {
   poll_interrupt();
   std::optional<DType> common;
   nb::handle previous;
-  for (const nb::handle item : items_of(data)) {
+  for (const nb::handle item : as_tuple(data)) {
     // Skipping repeats keeps [[0] * n] * n quick, so that its size is refused at once.
     if (item.is(std::exchange(previous, item))) continue;
     if (const auto dtype = dtype_within(item, depth - 1))
@@ -85,7 +86,7 @@ class Filler {
                            depth, type_name_of(data));
     if (is_numpy_array(data)) return store_array(data, depth);
     poll_interrupt();
-    const nb::tuple items = items_of(data);
+    const nb::tuple items = as_tuple(data);
     check<ErrorKind::Value>(static_cast<int64_t>(items.size()) == tensor_.size(depth),
                             "expected sequence of length {} at dim {} (got {})",
                             tensor_.size(depth), depth, items.size());
@@ -146,8 +147,9 @@ Tensor tensor_from(nb::handle data, std::optional<DType> dtype, Device device, C
     if (!dtype) dtype = dtype_within(data, sizes.size()).value_or(default_dtype());
     tensor = allocate(sizes, {*dtype, DeviceType::CPU});
     Filler(tensor).store(data, 0);
-    // A transform has to see a tensor made, to let the function change it in place later.
+    // A transform or a trace has to see a tensor made, to let the function change it in place.
     const bool transformed =
+        is_tracing() ||
         thread_layers.included & (bit(Layer::Transforms) | bit(Layer::Functionalization));
     copying = transformed ? Copying::Always : Copying::IfNeeded;
   }

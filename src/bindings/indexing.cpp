@@ -6,6 +6,7 @@
 #include "bindings/from_data.h"
 #include "bindings/overrides.h"
 #include "bindings/slots.h"
+#include "bindings/tracing.h"
 #include "ops/ops.h"
 
 namespace rushlight::python {
@@ -22,6 +23,8 @@ struct Item {
   int64_t stop = 0;
   int64_t step = 1;
   Tensor picks = {};
+  // The number or the slice, for a tracer.
+  nb::handle given = {};
 
   int64_t dims_taken() const {
     if (kind == Picks) return picks.dtype() <= DType::UInt8 ? picks.dim() : 1;
@@ -30,7 +33,9 @@ struct Item {
 };
 
 Item item_from_tensor(Tensor tensor) {
-  if (tensor.dim() > 0 || tensor.is_meta() || tensor.layers() != 0 || is_inexact(tensor.dtype())) {
+  const bool is_traced_flag = is_tracing() && tensor.dtype() <= DType::UInt8;
+  if (tensor.dim() > 0 || is_traced_flag || tensor.is_meta() || tensor.layers() != 0 ||
+      is_inexact(tensor.dtype())) {
     return {.kind = Item::Picks, .picks = std::move(tensor)};
   }
   return {tensor.dtype() <= DType::UInt8 ? Item::Flag : Item::Integer, item(tensor).to<int64_t>()};
@@ -40,6 +45,8 @@ Item parse_item(nb::handle object) {
   PyObject* index = object.ptr();
   if (PySlice_Check(index)) {
     Item item{Item::Slice};
+    // A tracer is told of the bounds later.
+    const ExcludeLayer untraced(Layer::Tracer);
     if (PySlice_Unpack(index, &item.start, &item.stop, &item.step) < 0) nb::raise_python_error();
     check<ErrorKind::Value>(item.step > 0, "a slice's step must be greater than zero, not {}",
                             item.step);
@@ -77,14 +84,27 @@ bool stands_for_tuple(PyObject* index) {
                              });
 }
 
+// Whether any bound might have another value when the trace runs.
+bool note_bounds(nb::handle given) {
+  const auto* slice = reinterpret_cast<PySliceObject*>(given.ptr());
+  int argument = 2;
+  bool varies = false;
+  for (PyObject* bound : {slice->start, slice->stop, slice->step}) {
+    varies |= bound != Py_None && !PyLong_CheckExact(bound);
+    note_number(argument++, bound);
+  }
+  return varies;
+}
+
 class Selection {
  public:
   Selection(const Tensor& self, PyObject* index) : view(self) {
     SmallVector<Item, 4> items;
-    if (stands_for_tuple(index)) {
-      for (const nb::handle part : nb::tuple(nb::handle(index))) items.push_back(parse_item(part));
+    const nb::object parts = stands_for_tuple(index) ? nb::tuple(nb::handle(index)) : nb::object();
+    if (parts) {
+      for (const nb::handle part : parts) items.emplace_back(parse_item(part)).given = part;
     } else {
-      items.push_back(parse_item(index));
+      items.emplace_back(parse_item(index)).given = index;
     }
     int64_t untouched = self.dim();
     for (const Item& item : items) untouched -= item.dims_taken();
@@ -107,10 +127,12 @@ class Selection {
   void apply(const Item& item, int64_t& untouched) {
     switch (item.kind) {
       case Item::Integer:
+        if (is_tracing()) note_number(2, item.given);
         view = select(view, dim_, item.start);
         break;
       case Item::Slice:
-        if (item.start != 0 || item.step != 1 || item.stop != PY_SSIZE_T_MAX) {
+        if ((is_tracing() && note_bounds(item.given)) || item.start != 0 || item.step != 1 ||
+            item.stop != PY_SSIZE_T_MAX) {
           view = slice(view, dim_, item.start, item.stop, item.step);
         }
         keep_dims(1);
@@ -154,10 +176,9 @@ PyObject* get_item(PyObject* self, PyObject* key) {
 }
 
 // A value may have more dimensions than its place, if the extra ones lead and have size 1.
-Tensor without_leading_ones(const Tensor& value, int64_t rank) {
-  Ints sizes = value.sizes();
-  while (sizes.size() > rank && sizes[0] == 1) sizes = sizes.drop_first();
-  return sizes.size() == value.dim() ? value : view(value, sizes);
+Tensor without_leading_ones(Tensor value, int64_t rank) {
+  while (value.dim() > rank && value.size(0) == 1) value = squeeze(value, 0);
+  return value;
 }
 
 void assign(const Tensor& self, PyObject* key, nb::handle value) {
@@ -166,6 +187,7 @@ void assign(const Tensor& self, PyObject* key, nb::handle value) {
                          type_name_of(value), self.dtype());
   const Selection selection(self, key);
   const Tensor& target = selection.view;
+  if (scalar && is_tracing()) note_number(selection.picks.empty() ? 1 : 0, value);
   if (!selection.picks.empty()) {
     const Tensor values = scalar ? scalar_tensor(*scalar, self.options()) : unwrap(value);
     index_put_(target, selection.picks,
@@ -193,6 +215,7 @@ int set_item(PyObject* self, PyObject* key, PyObject* value) {
 Py_ssize_t length(PyObject* self) {
   return guarded([&] {
     check<ErrorKind::Type>(unwrap(self).dim() > 0, "len() of a 0-d tensor");
+    warn_of_constant("its length (use .shape[0])");
     return unwrap(self).size(0);
   });
 }

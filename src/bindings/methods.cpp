@@ -5,6 +5,8 @@
 #include "bindings/hooks.h"
 #include "bindings/operators.h"
 #include "bindings/python_dispatch.h"
+#include "bindings/tracing.h"
+#include "core/deferred.h"
 #include "core/promotion.h"
 #include "ops/ops.h"
 #include "transforms/functionalize.h"
@@ -23,16 +25,20 @@ void method(const char* name, Body body, const Extras&... extras) {
 void bind_queries() {
   for (const char* name : {"dim", "ndimension"}) method(name, [](Self self) { return self.dim(); });
   for (const char* name : {"numel", "nelement"})
-    method(name, [](Self self) { return self.numel(); });
+    method(name, [](Self self) {
+      return is_tracing() ? tracing_hook("numel")(self) : to_python(self.numel());
+    });
   method(
       "size",
       [](Self self, std::optional<int64_t> dim) {
+        if (is_tracing()) return tracing_hook("size")(self, dim);
         return dim ? to_python(self.size(*dim)) : to_size(self.sizes());
       },
       "self"_a, "dim"_a = nb::none());
   method(
       "stride",
       [](Self self, std::optional<int64_t> dim) {
+        if (is_tracing()) return tracing_hook("stride")(self, dim);
         return dim ? to_python(self.stride(*dim)) : to_tuple(self.strides());
       },
       "self"_a, "dim"_a = nb::none());
@@ -46,8 +52,10 @@ void bind_queries() {
   method("is_complex", [](Self self) { return is_complex(self.dtype()); });
   method("is_inference", [](Self self) { return self.impl()->is_inference; });
   method("_is_view", [](Self self) { return bool(self.impl()->base); });
-  method("data_ptr",
-         [](Self self) { return self.has_data() ? reinterpret_cast<uintptr_t>(self.bytes()) : 0; });
+  method("data_ptr", [](Self self) {
+    finish_deferred_work("a tensor's address was taken");
+    return self.has_data() ? reinterpret_cast<uintptr_t>(self.bytes()) : 0;
+  });
   method("untyped_storage", [](Self self) {
     check(!is_wrapper(self), "a wrapper subclass has no storage of its own");
     // A functional tensor's storage has a size, though no data.
@@ -56,7 +64,10 @@ void bind_queries() {
         "a tensor that is sparse, or inside a transform, has no storage");
     return StorageObject{self.storage()};
   });
-  method("tolist", [](Self self) { return to_list(self); });
+  method("tolist", [](Self self) {
+    warn_of_constant("a list");
+    return to_list(self);
+  });
 }
 
 void bind_conversions() {
@@ -138,6 +149,10 @@ void bind_methods(nb::module_& module) {
             device.is_none() ? inherited : constant_from<Device>(device);
         check<ErrorKind::Type>(place.has_value(), "expected a device, but got a {}",
                                type_name_of(device));
+        if (is_tracing() && !is_tensor(data)) {
+          const nb::object traced = tracing_hook("tensor_from")(data, dtype, *place);
+          if (!traced.is_none()) return unwrap(traced);
+        }
         return tensor_from(data, dtype, *place, copies ? Copying::Always : Copying::IfNeeded);
       },
       "data"_a.none(), "dtype"_a.none(), "device"_a.none(), "copies"_a);

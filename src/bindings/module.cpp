@@ -9,15 +9,26 @@ void bind_autocast(nb::module_& module);
 void bind_autograd(nb::module_& module);
 void bind_buffers(nb::module_& module);
 void bind_custom_function(nb::module_& module);
+void bind_distributed(nb::module_& module);
+void bind_compiled(nb::module_& module);
 void bind_dlpack(nb::module_& module);
+void bind_fuser(nb::module_& module);
+void bind_lazy(nb::module_& module);
+void bind_freeze(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_io(nb::module_& module);
 void bind_linalg(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_functionalization(nb::module_& module);
 void bind_methods(nb::module_& module);
+void bind_onnx(nb::module_& module);
+void bind_passes(nb::module_& module);
 void bind_profiler(nb::module_& module);
+void bind_pjrt(nb::module_& module);
+void bind_records(nb::module_& module);
 void bind_saved_tensors(nb::module_& module);
 void bind_settings(nb::module_& module);
+void bind_stablehlo(nb::module_& module);
 void bind_storage(nb::module_& module);
 void bind_transforms(nb::module_& module);
 
@@ -49,6 +60,7 @@ NB_MODULE(_C, module) {
   bind_buffers(module);
   bind_dlpack(module);
   bind_io(module);
+  bind_records(module);
   bind_linalg(module);
   bind_autocast(module);
   bind_autograd(module);
@@ -56,7 +68,17 @@ NB_MODULE(_C, module) {
   bind_saved_tensors(module);
   bind_profiler(module);
   bind_transforms(module);
+  bind_distributed(module);
   bind_functionalization(module);
+  bind_graph(module);
+  bind_freeze(module);
+  bind_fuser(module);
+  bind_lazy(module);
+  bind_compiled(module);
+  bind_passes(module);
+  bind_onnx(module);
+  bind_stablehlo(module);
+  bind_pjrt(module);
 }
 
 }  // namespace rushlight::python

@@ -4,6 +4,7 @@
 
 #include "bindings/operators.h"
 #include "bindings/slots.h"
+#include "bindings/tracing.h"
 #include "ops/ops.h"
 
 namespace rushlight::python {
@@ -88,6 +89,7 @@ PyObject* convert_item(PyObject* self, const char* name, const Convert& convert)
     const Call call{&self, 1};
     if (is_intercepted(call))
       return intercept(nb::getattr(tensor_class, name), call).release().ptr();
+    warn_of_constant(name[2] == 'b' ? "a bool" : "a number");
     return convert(unwrap(self)).release().ptr();
   });
 }

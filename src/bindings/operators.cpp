@@ -1,4 +1,5 @@
 #include "bindings/operators.h"
+#include "bindings/tracing.h"
 
 #include <structmember.h>
 
@@ -65,6 +66,9 @@ nb::object run(const OpDef& op, ParsedCall& parsed) {
   nb::object result = parsed.out && !parsed.out.is_none()
                           ? run_with_out(op, parsed)
                           : to_python(op.schema, dispatch(op, parsed.args));
+  if (is_tracing() && !op.schema.returns.empty() && !op.schema.returns[0].holds_tensors()) {
+    warn_of_constant("a number");
+  }
   if (parsed.requires_grad && nb::bool_(parsed.requires_grad)) {
     autograd::set_requires_grad(unwrap(result));
   }

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bindings/casters.h"
+#include "bindings/tracing.h"
 #include "core/generator.h"
 #include "ops/names.h"
 #include "ops/ops.h"
@@ -38,11 +39,6 @@ int index_of_keyword(const Signature& signature, PyObject* keyword) {
     if (index < 0 && synonym == text) index = schema.index_of(name);
   }
   return index;
-}
-
-std::optional<Span<PyObject*>> items_of(nb::handle object) {
-  if (!PyTuple_Check(object.ptr()) && !PyList_Check(object.ptr())) return std::nullopt;
-  return Span(PySequence_Fast_ITEMS(object.ptr()), PySequence_Fast_GET_SIZE(object.ptr()));
 }
 
 template <class T>
@@ -151,6 +147,14 @@ bool ParsedCall::match(const Signature& signature, const Call& call, Strictness 
             ? read_ints(parameter, {call.args + last, call.positional - last}, 1, arg)
             : read(*signature.op, parameter, given[i], arg);
     if (!matches) return refuse(Failure::WrongType, i, given[i]);
+  }
+  if (is_tracing()) [[unlikely]] {
+    for (int i = 0; i < count; ++i) {
+      const bool is_spread = spread && i == signature.positional[last];
+      if (given[i])
+        note_numbers(parameters[i], i,
+                     is_spread ? Span(call.args + last, call.positional - last) : given[i]);
+    }
   }
   return true;
 }

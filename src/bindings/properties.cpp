@@ -7,6 +7,7 @@
 #include "bindings/nodes.h"
 #include "bindings/overrides.h"
 #include "bindings/slots.h"
+#include "bindings/tracing.h"
 #include "ops/names.h"
 #include "ops/ops.h"
 
@@ -87,7 +88,8 @@ nb::object is_on(const Tensor& self) {
 using Self = const Tensor&;
 
 const auto kProperties = std::to_array<Property>({
-    {"shape", [](Self self) { return to_size(self.sizes()); }},
+    {"shape",
+     [](Self self) { return is_tracing() ? tracing_hook("size")(self) : to_size(self.sizes()); }},
     {"ndim", [](Self self) { return to_python(self.dim()); }},
     {"dtype", [](Self self) { return to_python(self.dtype()); }},
     {"device", [](Self self) { return to_python(self.device()); }},

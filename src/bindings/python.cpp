@@ -1,5 +1,8 @@
 #include "bindings/python.h"
 
+#include <unistd.h>
+
+#include <chrono>
 #include <new>
 
 #include "core/threads.h"
@@ -30,6 +33,12 @@ nb::object class_of(ErrorKind kind) {
       return nb::borrow(PyExc_OSError);
     case ErrorKind::Unpickling:
       return nb::module_::import_("pickle").attr("UnpicklingError");
+    case ErrorKind::Key:
+      return nb::borrow(PyExc_KeyError);
+    case ErrorKind::ZeroDivision:
+      return nb::borrow(PyExc_ZeroDivisionError);
+    case ErrorKind::Timeout:
+      return nb::borrow(PyExc_TimeoutError);
     default:
       return nb::borrow(PyExc_RuntimeError);
   }
@@ -43,6 +52,18 @@ bool is_of_numpy_type(nb::handle object, const char* name, PyTypeObject*& type) 
     type = reinterpret_cast<PyTypeObject*>(nb::getattr(numpy, name).release().ptr());
   }
   return PyObject_TypeCheck(object.ptr(), type);
+}
+
+// Only the main thread handles signals. Without the GIL it looks rarely, since that may mean a
+// wait.
+bool is_time_to_look() {
+  using Clock = std::chrono::steady_clock;
+  if (gettid() != getpid()) return false;
+  static Clock::time_point next;
+  const Clock::time_point now = Clock::now();
+  if (now < next) return false;
+  next = now + std::chrono::milliseconds(100);
+  return true;
 }
 
 PyObject* new_error_class(nb::module_& module, const char* name) {
@@ -142,7 +163,9 @@ void bind_errors(nb::module_& module) {
     if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) < 0) nb::raise_python_error();
   });
   set_interrupt_poll([] {
-    if (PyGILState_Check() && PyErr_CheckSignals() < 0) nb::raise_python_error();
+    if (!PyGILState_Check() && !is_time_to_look()) return;
+    const nb::gil_scoped_acquire lock;
+    if (PyErr_CheckSignals() < 0) nb::raise_python_error();
   });
 }
 

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "core/error.h"
+#include "core/host_unlocked.h"
 
 namespace rushlight {
 namespace {
@@ -171,19 +172,13 @@ Pool& pool() {
 
 class ParallelRegion {
  public:
-  ParallelRegion() : token_(host_lock.release ? host_lock.release() : nullptr) {
-    inside_pool = true;
-  }
+  ParallelRegion() { inside_pool = true; }
   ParallelRegion(const ParallelRegion&) = delete;
   ParallelRegion& operator=(const ParallelRegion&) = delete;
-  // Python ends a daemon thread that asks for its lock during exit by unwinding the thread.
-  ~ParallelRegion() noexcept(false) {
-    inside_pool = false;
-    if (token_) host_lock.reacquire(token_);
-  }
+  ~ParallelRegion() noexcept(false) { inside_pool = false; }
 
  private:
-  void* token_;
+  HostUnlocked unlocked_;
 };
 
 void run_shares(int64_t most, FunctionRef<void(int64_t, int64_t)> job) {
@@ -221,6 +216,12 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
   run_shares(count, [&](int64_t, int64_t) {
     for (int64_t i = next++; i < count; i = next++) task(i);
   });
+}
+
+HostUnlocked::HostUnlocked() : token_(host_lock.release ? host_lock.release() : nullptr) {}
+
+HostUnlocked::~HostUnlocked() noexcept(false) {
+  if (token_) host_lock.reacquire(token_);
 }
 
 void set_host_lock(HostLock lock) { host_lock = lock; }

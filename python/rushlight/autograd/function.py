@@ -142,6 +142,10 @@ class Function:
             args = _with_defaults(cls.forward, args, kwargs)
         elif kwargs:
             args = _with_defaults(cls.forward, (None, *args), kwargs)[1:]
+        if _C._graph.is_tracing():
+            from rushlight.jit._recording import apply_function
+
+            return apply_function(cls, args)
         if not _observers.is_watched():
             return cls._apply(args)[1]
         with _observers.Range(cls.__name__, args, _observers.Scope.Function):

@@ -35,6 +35,13 @@ __all__ = [
 METHODS = ["nonzero"]
 
 
+def _warn_if_tracing(name: str, data: object) -> None:
+    if _C._graph.is_tracing():
+        from rushlight.jit._numbers import warn_of_constructor
+
+        warn_of_constructor(name, data)
+
+
 @overridable
 def tensor(
     data: Any,
@@ -46,6 +53,7 @@ def tensor(
     names: Sequence[str | None] | None = None,
 ) -> Tensor:
     """A copy of `data`, with no history. Without an accelerator, pinning means nothing."""
+    _warn_if_tracing("tensor", data)
     result = _C._tensor_from(data, dtype, device, True)
     if names is not None:
         result.names = names
@@ -57,11 +65,13 @@ def as_tensor(data: Any, dtype: _C.dtype | None = None, device: Any = None) -> T
     """Shares a tensor's or an array's memory where it can, and keeps a tensor's history."""
     if isinstance(data, Tensor):
         return data.to(device, dtype)
+    _warn_if_tracing("as_tensor", data)
     return _C._tensor_from(data, dtype, device, False)
 
 
 @overridable
 def from_numpy(ndarray: Any) -> Tensor:
+    _warn_if_tracing("from_numpy", ndarray)
     return _C._from_numpy(ndarray)
 
 
@@ -69,6 +79,7 @@ def from_numpy(ndarray: Any) -> Tensor:
 def frombuffer(
     buffer: Any, *, dtype: _C.dtype, count: int = -1, offset: int = 0, requires_grad: bool = False
 ) -> Tensor:
+    _warn_if_tracing("frombuffer", buffer)
     return _C._from_buffer(buffer, dtype, count, offset).requires_grad_(requires_grad)
 
 
@@ -127,6 +138,7 @@ def asarray(
     requires_grad: bool | None = None,
 ) -> Tensor:
     """`copy` may demand a copy, or forbid one; by default memory is shared where it can be."""
+    _warn_if_tracing("asarray", obj)
     shared = _sharing(obj, dtype)
     if shared is None:
         result = _C._tensor_from(obj, dtype, device, True)

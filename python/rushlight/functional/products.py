@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import string
 from collections.abc import Sequence
-from types import EllipsisType
-from typing import Any
 
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import EllipsisType
+    from typing import Any
+
 __all__ = ["chain_matmul", "einsum", "tensordot"]
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 
 
 def _subscripts(labels: Sequence[int | EllipsisType]) -> str:

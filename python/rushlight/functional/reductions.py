@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections import namedtuple
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from rushlight._C import dtype as DType
 
 __all__ = ["hash_tensor", "histogramdd", "norm", "unique", "unique_consecutive"]
@@ -62,9 +65,7 @@ def unique_consecutive(
     return _asked_for(results, return_inverse, return_counts)
 
 
-class Histogram(NamedTuple):
-    hist: Tensor
-    bin_edges: tuple[Tensor, ...]
+Histogram = namedtuple("Histogram", "hist bin_edges")
 
 
 def histogramdd(

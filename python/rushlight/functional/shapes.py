@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import math
-import operator
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from rushlight._C import Size, Tensor
 from rushlight._C import _VariableFunctions as ops
+from rushlight._checks import as_index
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 __all__ = [
     "atleast_1d",
@@ -65,7 +68,7 @@ def broadcast_shapes(*shapes: int | Sequence[int]) -> Size:
     for shape in shapes:
         if not isinstance(shape, int | Sequence):
             raise RuntimeError(f"broadcast_shapes: expected ints or sequences, but got {shape!r}")
-        sizes = [shape] if isinstance(shape, int) else [*map(operator.index, shape)]
+        sizes = [shape] if isinstance(shape, int) else [*map(as_index, shape)]
         result = [1] * (len(sizes) - len(result)) + result
         for dim, size in enumerate(sizes, len(result) - len(sizes)):
             if size < 0:
@@ -90,7 +93,7 @@ def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, 
     """The coordinates of the elements that are numbered `indices` in a tensor of `shape`."""
     if indices.is_floating_point() or indices.is_complex() or str(indices.dtype) == "torch.bool":
         raise TypeError(f"unravel_index: expected integer indices, but got {indices.dtype}")
-    sizes = [*map(operator.index, shape if isinstance(shape, Sequence) else [shape])]
+    sizes = [*map(as_index, shape if isinstance(shape, Sequence) else [shape])]
     if any(size < 0 for size in sizes):
         raise ValueError(f"unravel_index: the shape {shape} has a negative size")
     steps = [math.prod(sizes[dim + 1 :]) for dim in range(len(sizes))]

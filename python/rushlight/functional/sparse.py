@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ContextDecorator
-from typing import TYPE_CHECKING, Any
 
 import rushlight
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
 from rushlight.overrides import overridable
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from rushlight._C import dtype as DType
     from rushlight._C import layout as Layout
 

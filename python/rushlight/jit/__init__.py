@@ -1,47 +1,39 @@
-"""TorchScript's decorators and questions. Scripted and traced code runs eagerly, as written."""
+"""Graphs from Python code: trace or script it, freeze it, and save it. See docs/compiling.md."""
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
+import importlib
 from typing import Any, Final
 
-from rushlight._missing import missing_names
+from rushlight._C import Future, ScriptFunction
+from rushlight._C import JITException as Error
+from rushlight._C._graph import is_tracing
+from rushlight._missing import missing_name
 from rushlight.jit import annotations
+from rushlight.jit._scripting import *
+
+# Libraries import this module for its decorators, so the compiler loads only when it is used.
+_HOMES = {
+    name: home
+    for home, names in {
+        "_debug": "optimized_execution",
+        "_files": "load save",
+        "_freeze": "freeze optimize_for_inference run_frozen_optimizations",
+        "_modules": "RecursiveScriptModule ScriptModule",
+        "_numbers": "TracerWarning",
+        "_tasks": "fork wait",
+        "_trace": "TopLevelTracedModule TracedModule TracingCheckError trace trace_module",
+    }.items()
+    for name in names.split()
+}
 
 
-class TracerWarning(Warning):
-    """Libraries name it in their warning filters."""
+def _load(name: str) -> Any:
+    if name == "frontend":
+        return importlib.import_module(f"{__name__}.{name}")
+    if name not in _HOMES:
+        return missing_name(__name__, name)
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
 
 
-def script(
-    obj: Any, optimize: object = None, _frames_up: int = 0, _rcb: Any = None, **examples: object
-) -> Any:
-    return obj
-
-
-def trace(func: Any, example_inputs: object = None, *args: object, **options: object) -> Any:
-    if not callable(func):
-        raise TypeError(f"trace: expected a function or module, got {type(func).__name__}")
-    return func
-
-
-def is_scripting() -> bool:
-    return False
-
-
-def unused(fn: Any) -> Any:
-    return fn
-
-
-def ignore(drop: Any = False, **options: object) -> Any:
-    """A decorator, with or without arguments."""
-    return unused if type(drop) is bool else drop
-
-
-def annotate(the_type: object, the_value: Any) -> Any:
-    return the_value
-
-
-trace_module = trace
-is_tracing = is_scripting
-export = interface = script_if_tracing = _script_if_tracing = _overload_method = unused
-
-__getattr__ = missing_names(__name__)
+__getattr__: Any = _load

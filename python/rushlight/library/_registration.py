@@ -41,7 +41,7 @@ class _Operator:
     def _by_device_argument(self, cpu: Kernel, meta: Kernel) -> Kernel:
         """An operator without tensors, such as a constructor, is told its device."""
         names = [argument.name for argument in self.op._schema.arguments]
-        if "device" not in names or any("Tensor" in a.type for a in self.op._schema.arguments):
+        if "device" not in names or any("Tensor" in a.type_text for a in self.op._schema.arguments):
             return cpu
 
         def choose(*args: Any, **kwargs: Any) -> Any:
@@ -233,7 +233,7 @@ def _set_rules(op: Any, **rules: Kernel | None) -> None:
     schema = operator.op._schema
     if schema.is_mutable or any(result.alias_info for result in schema.returns):
         raise RuntimeError(f"only a functional operator can be given rules, which {schema} is not")
-    if any(argument.kwarg_only and "Tensor" in argument.type for argument in schema.arguments):
+    if any(argument.kwarg_only and "Tensor" in argument.type_text for argument in schema.arguments):
         raise NotImplementedError(f"{schema} cannot have rules: it has a keyword-only tensor")
     vars(operator.rules).update(rules)
     operator.install()

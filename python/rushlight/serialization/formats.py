@@ -49,6 +49,8 @@ class Archive:
         listed = ", ".join(name.decode(errors="replace") for name in (pickles or records)[:5])
         if pickles:
             raise RuntimeError(f"load: the zip archive holds several checkpoints: {listed}")
+        if any(name.endswith(b"rushlight_version") for name in records):
+            raise RuntimeError("load: the file is a saved module, which is for torch.jit.load")
         if records and all(name.endswith(b".npy") for name in records):
             raise RuntimeError("load: the file looks like NumPy's .npz: read it with numpy.load")
         raise RuntimeError(
@@ -72,10 +74,7 @@ class Archive:
             records["byteorder"] = b"little"
         records |= {f"data/{reference.key}": storage for reference, storage in storages.items()}
         records["version"] = b"3\n"
-        stem = os.path.splitext(os.path.basename(target))[0] if isinstance(target, bytes) else b""
-        folder = stem.decode(errors="replace").replace("\\", "_").strip(".") or "archive"
-        named = {f"{folder}/{name}": contents for name, contents in records.items()}
-        _io.write_archive(target, named, settings.get_crc32_options())
+        write_records(target, records, settings.get_crc32_options())
 
 
 class Legacy:
@@ -149,6 +148,27 @@ class Legacy:
         for reference, storage in storages.items():
             parts += reference.length.to_bytes(_COUNT_BYTES, "little"), storage
         _io.write_parts(target, parts)
+
+
+def write_records(target: Any, records: dict[str, Any], with_checksums: bool) -> None:
+    """In a folder named after the file, as PyTorch does."""
+    stem = os.path.splitext(os.path.basename(target))[0] if isinstance(target, bytes) else b""
+    folder = stem.decode(errors="replace").replace("\\", "_").strip(".") or "archive"
+    named = {f"{folder}/{name}": contents for name, contents in records.items()}
+    _io.write_archive(target, named, with_checksums)
+
+
+def can_seek(file: Any) -> bool:
+    return file.seekable() if hasattr(file, "seekable") else hasattr(file, "seek")
+
+
+def source_of(file: Any) -> _io.Source:
+    """The rest of a binary file object. One that cannot seek is read into memory."""
+    if not can_seek(file):
+        file = io.BytesIO(file.read())
+    start = file.tell()
+    file.seek(0, os.SEEK_END)
+    return _io.Source.from_object(file, start, max(file.tell() - start, 0))
 
 
 def is_path(f: object) -> bool:

@@ -79,13 +79,12 @@ def _opened(f: Any, is_mapped: bool) -> Iterator[Checkpoint]:
         formats.check_file_object(f, "read", "load")
         if is_mapped:
             raise ValueError("load: mmap=True needs a path, not a file object")
-        if not (f.seekable() if hasattr(f, "seekable") else hasattr(f, "seek")):
-            f = io.BytesIO(f.read())
-        start = f.tell()
-        f.seek(0, os.SEEK_END)
-        checkpoint = _recognised(_io.Source.from_object(f, start, max(f.tell() - start, 0)))
+        source = formats.source_of(f)
+        checkpoint = _recognised(source)
         yield checkpoint
-        f.seek(start + checkpoint.end)
+        if formats.can_seek(f):
+            f.seek(0, os.SEEK_END)
+            f.seek(f.tell() - source.size + checkpoint.end)
         return
     is_shared = is_mapped and settings.get_default_mmap_options() == MAP_SHARED
     with open(f, "r+b" if is_shared else "rb") as file:

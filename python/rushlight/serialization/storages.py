@@ -50,7 +50,8 @@ def location_tag(storage: TypedStorage | UntypedStorage) -> str:
 def default_restore_location(storage: UntypedStorage, location: str) -> UntypedStorage:
     if location.partition(":")[0] == "cpu":
         return storage
-    return UntypedStorage(storage.nbytes(), device=location)
+    placed = UntypedStorage(storage.nbytes(), device=location)
+    return placed if placed.device.type == "meta" else placed.copy_(storage)
 
 
 class StorageLoader:

@@ -108,7 +108,7 @@ def attend(
 
     weights = None
     if need_weights:
-        scores = query / math.sqrt(query.shape[3]) @ key.mT
+        scores = query / query.shape[3] ** 0.5 @ key.mT
         weights = F.dropout((scores if mask is None else scores + mask).softmax(-1), dropout_p)
         mixed = weights @ value
         weights = weights.mean(1) if average_weights else weights

@@ -119,7 +119,9 @@ def _fractional_max_pool(name: str, axes: int) -> Callable[..., Any]:
                 raise ValueError(
                     f"{name}: expected an output_size, or an output_ratio of 1 or {axes} values"
                 )
-            output_size = [int(input.size(d) * ratio) for d, ratio in enumerate(ratios, -axes)]
+            output_size = [
+                math.trunc(input.size(d) * ratio) for d, ratio in enumerate(ratios, -axes)
+            ]
         if _random_samples is None:
             batch = input.size(0) if input.dim() == axes + 2 else 1
             _random_samples = ops.rand(

@@ -1,13 +1,13 @@
 """Resizing images, and sampling them at given points."""
 
 import math
-import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
+from rushlight._checks import as_index, sym_float
 
 __all__ = [
     "affine_grid",
@@ -50,8 +50,8 @@ def _sizes_and_scales(
     if size is not None:
         if recompute:
             raise ValueError("interpolate: recompute_scale_factor has no meaning with a size")
-        return [operator.index(n) for n in _per_axis("size", size, input.dim() - 2)], None
-    scales = [float(s) for s in _per_axis("scale_factor", scale_factor, input.dim() - 2)]
+        return [as_index(n) for n in _per_axis("size", size, input.dim() - 2)], None
+    scales = [sym_float(s) for s in _per_axis("scale_factor", scale_factor, input.dim() - 2)]
     sizes = [math.floor(input.size(d) * scale) for d, scale in enumerate(scales, 2)]
     return sizes, None if recompute else scales
 
@@ -89,7 +89,8 @@ def interpolate(
     sizes, scales = _sizes_and_scales(input, size, scale_factor, recompute_scale_factor)
     name = _filter_for(mode, input.dim() - 2, align_corners, antialias)
     if mode == "area":
-        pooled: Tensor = getattr(ops, f"adaptive_avg_pool{len(sizes)}d")(input, sizes)
+        pools: Any = ops.adaptive_avg_pool1d, ops.adaptive_avg_pool2d, ops.adaptive_avg_pool3d
+        pooled: Tensor = pools[len(sizes) - 1](input, sizes)
         return pooled
     return ops._interpolate(
         input, input.shape[2:], sizes, scales, name, bool(align_corners), antialias, False

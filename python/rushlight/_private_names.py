@@ -1,0 +1,21 @@
+"""The names of `torch._C` that are written in Python, by the module that loads on first use."""
+
+HOMES = {
+    name: home
+    for home, names in {
+        "_dispatch_keys": "DispatchKey DispatchKeySet",
+        "_schema": "Argument FunctionSchema",
+        "jit._debug": "ArgumentSpec Code CompleteArgumentSpec ExecutionPlan GraphExecutorState "
+        "_get_graph_executor_optimize _jit_set_profiling_executor _jit_set_profiling_mode "
+        "_set_graph_executor_optimize",
+        "jit._files": "PyTorchFileReader PyTorchFileWriter",
+        "jit._native": "AnyType BoolType ClassType ComplexType DeviceObjType DictType FloatType "
+        "FutureType IODescriptor InferredType IntType ListType NoneType NumberType OptionalType "
+        "StringType TensorType TupleType Type _jit_assert_is_instance _jit_flatten "
+        "_jit_get_operation _jit_has_cpp_tests _jit_init _jit_run_cpp_tests _jit_try_infer_type "
+        "_jit_unflatten",
+        "jit._tasks": "fork wait",
+        "onnx._steps": "_jit_pass_onnx _jit_pass_onnx_block _jit_pass_onnx_preprocess_caffe2 _onnx",
+    }.items()
+    for name in names.split()
+}

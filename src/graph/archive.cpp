@@ -1,0 +1,206 @@
+#include "graph/archive.h"
+
+#include <unordered_map>
+
+#include "graph/node_kinds.h"
+#include "graph/stored_tensors.h"
+#include "graph/text.h"
+#include "io/zip.h"
+
+namespace rushlight::graph {
+namespace {
+
+constexpr std::string_view kVersionRecord = "rushlight_version";
+constexpr std::string_view kEntriesRecord = "entries";
+constexpr std::string_view kExtraFolder = "extra/";
+
+std::string graph_record(int64_t entry) { return format_text("graphs/{}", entry); }
+
+// Entries refer only to earlier ones, so a reader meets no cycle and needs no recursion.
+class Writer {
+ public:
+  explicit Writer(io::ZipWriter& zip) : zip_(zip), storages_(zip) {}
+
+  int64_t number_of(const Datum& datum) {
+    if (const auto found = numbers_.find(datum.identity()); found != numbers_.end())
+      return found->second;
+    const Descent descent;
+    const auto number = [this](const Datum& part) { return number_of(part); };
+    const std::string graph_text = datum.is(DatumKind::Graph) ? text_of(*datum.graph()) : "";
+    const std::string line = stored_text(entry_for(datum), number);
+    const int64_t own = std::ssize(kept_);
+    if (datum.is(DatumKind::Graph)) zip_.add(graph_record(own), graph_text);
+    entries += line + "\n";
+    kept_.push_back(datum);
+    return numbers_[datum.identity()] = own;
+  }
+
+  std::string entries;
+
+ private:
+  std::string text_of(const Graph& graph) {
+    for (const Node* node : graph.block().all_nodes()) {
+      if (!node->is("prim::PythonOp")) continue;
+      fail(
+          "cannot save a call to the Python function {}: script it, or mark it with jit.unused\n{}",
+          node->get("name"), describe_place(*node));
+    }
+    return stored_text(graph, [this](const Datum& part) { return number_of(part); });
+  }
+
+  static Datum object_entry(const Object& object) {
+    Data attributes;
+    for (const Object::Attribute& own : object.attributes()) {
+      attributes.push_back(Datum::tuple(
+          {own.name, to_text(own.type.without_facts()), static_cast<int>(own.role), own.value}));
+    }
+    Data methods;
+    for (const auto& [name, method] : object.methods) {
+      const auto graph = std::const_pointer_cast<Graph>(method->graph().shared_from_this());
+      methods.push_back(Datum::tuple({name, graph, Datum::list(method->defaults())}));
+    }
+    return Datum::tuple(
+        {"object", object.type().name(), Datum::list(attributes), Datum::list(methods)});
+  }
+
+  Datum entry_for(const Datum& datum) {
+    if (datum.is_tensor()) return storages_.entry_for(datum.tensor());
+    if (datum.is(DatumKind::Object)) return object_entry(datum.object());
+    check(datum.is(DatumKind::Graph), "a module that holds a {} cannot be saved",
+          annotation_of(type_of(datum)));
+    return Datum::tuple({"graph"});
+  }
+
+  io::ZipWriter& zip_;
+  TensorWriter storages_;
+  std::unordered_map<const void*, int64_t> numbers_;
+  Data kept_;
+};
+
+class Reader {
+ public:
+  Reader(const io::ZipReader& zip, const std::string& folder)
+      : zip_(zip), folder_(folder), storages_(zip, folder) {}
+
+  Ref<Object> read_all() {
+    const std::string text = zip_.read(folder_ + std::string(kEntriesRecord));
+    for (std::string_view rest = text; !rest.empty();) {
+      const std::string_view line = rest.substr(0, rest.find('\n'));
+      rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+      try {
+        depth_ = 0;
+        entries_.push_back(read(parse_stored_datum(line, [this](int64_t n) { return entry(n); })));
+        depths_.push_back(depth_);
+      } catch (const Error& error) {
+        fail("the archive is damaged at line {} of '{}': {}", entries_.size() + 1, kEntriesRecord,
+             error.what());
+      }
+    }
+    check(!entries_.empty() && entries_.back().is(DatumKind::Object),
+          "the archive holds no module");
+    return Ref<Object>(&entries_.back().object());
+  }
+
+ private:
+  Datum entry(int64_t number) {
+    check(number >= 0 && number < std::ssize(entries_), "there is no earlier entry @{}", number);
+    depth_ = std::max(depth_, depths_[number] + 1);
+    check(depth_ <= kMaxNesting, "modules or graphs are nested more than {} deep", kMaxNesting);
+    return entries_[number];
+  }
+
+  static Ref<Object> read_object(const Datum& entry) {
+    const Data& fields = fields_of(entry, 4);
+    auto object = make_ref<Object>(fields[1].text());
+    for (const Datum& attribute : fields[2].items()) {
+      const Data& own = fields_of(attribute, 4);
+      const int64_t role = own[2].integer();
+      check(role >= 0 && role <= static_cast<int>(Object::Role::Module), "there is no role {}",
+            role);
+      object->add(
+          {own[0].text(), parse_type(own[1].text()), static_cast<Object::Role>(role), own[3]});
+    }
+    for (const Datum& method : fields[3].items()) {
+      const Data& own = fields_of(method, 3);
+      object->methods[own[0].text()] =
+          std::make_shared<Routine>(own[0].text(), own[1].graph(), own[2].items());
+    }
+    return object;
+  }
+
+  Datum read(const Datum& entry) {
+    check(!entry.items().empty(), "an entry cannot be empty");
+    const std::string& kind = entry.items()[0].text();
+    if (kind == "object") return read_object(entry);
+    if (kind != "graph") return storages_.tensor_from(entry);
+    const std::string record = graph_record(std::ssize(entries_));
+    try {
+      return parse_stored_graph(zip_.read(folder_ + record),
+                                [this](int64_t n) { return this->entry(n); });
+    } catch (const Error& error) {
+      fail("in '{}', {}", record, error.what());
+    }
+  }
+
+  const io::ZipReader& zip_;
+  std::string folder_;
+  TensorReader storages_;
+  Data entries_;
+  // How deep each entry refers, and how deep the one being read does so far.
+  std::vector<int> depths_;
+  int depth_ = 0;
+};
+
+// Empty, unless somebody has unzipped the archive and zipped its folder.
+std::string folder_of(const io::ZipReader& zip) {
+  if (zip.records().contains(kVersionRecord)) return {};
+  for (const auto& record : zip.records()) {
+    const std::string& name = record.first;
+    const std::string folder = name.substr(0, name.rfind('/') + 1);
+    if (name.substr(folder.size()) == kVersionRecord) return folder;
+    check(!name.ends_with("/constants.pkl"),
+          "this is an archive of PyTorch's, which only Python can read: open it with "
+          "rushlight.jit.load, and save it again");
+  }
+  fail("this zip file is no saved module: if it is a checkpoint, open it with torch.load");
+}
+
+void check_version(const std::string& version) {
+  check(version == format_text("{}\n", kArchiveVersion),
+        "the archive has format version {}, but this Rushlight reads up to {}: upgrade it",
+        version.substr(0, std::min<size_t>(version.find('\n'), 20)), kArchiveVersion);
+}
+
+}  // namespace
+
+void save(const Object& module, io::Sink& sink, const ExtraFiles& extra) {
+  io::ZipWriter zip(sink);
+  zip.add(kVersionRecord, format_text("{}\n", kArchiveVersion));
+  Writer writer(zip);
+  writer.number_of(Ref<Object>(const_cast<Object*>(&module)));
+  zip.add(kEntriesRecord, writer.entries);
+  for (const auto& [name, contents] : extra) zip.add(std::string(kExtraFolder) + name, contents);
+  zip.finish();
+  sink.commit();
+}
+
+Ref<Object> load(const std::shared_ptr<io::Source>& source, ExtraFiles* extra) {
+  if (!io::starts_as_zip(*source))
+    fail("this is no saved module, but {}", io::describe_contents(*source));
+  const io::ZipReader zip(source);
+  const std::string folder = folder_of(zip);
+  check_version(zip.read(folder + std::string(kVersionRecord)));
+  Ref<Object> module = Reader(zip, folder).read_all();
+  link_calls(*module);
+  const std::string extra_folder = folder + std::string(kExtraFolder);
+  for (const auto& record : zip.records()) {
+    const std::string& name = record.first;
+    if (extra && name.starts_with(extra_folder))
+      (*extra)[name.substr(extra_folder.size())] = zip.read(name);
+  }
+  return module;
+}
+
+Ref<Object> load(const std::string& path) { return load(io::open_file(path)); }
+
+}  // namespace rushlight::graph

@@ -1,0 +1,81 @@
+#include "graph/stored_tensors.h"
+
+#include "autograd/history.h"
+#include "graph/codes.h"
+#include "ops/ops.h"
+
+namespace rushlight::graph {
+namespace {
+
+std::string storage_record(int64_t number) { return format_text("storages/{}", number); }
+
+Datum sparse_entry(const Tensor& tensor) {
+  const NoGrad unrecorded;
+  const Layout layout = tensor.layout();
+  const bool by_rows = layout == Layout::SparseCsr || layout == Layout::SparseBsr;
+  const Data parts = layout == Layout::SparseCoo ? Data{_indices(tensor), _values(tensor)}
+                     : by_rows ? Data{crow_indices(tensor), col_indices(tensor), values(tensor)}
+                               : Data{ccol_indices(tensor), row_indices(tensor), values(tensor)};
+  return Datum::tuple({"sparse", code_of(layout), Datum::ints(tensor.sizes()), Datum::list(parts),
+                       tensor.requires_grad()});
+}
+
+Tensor sparse_from(const Data& fields) {
+  Options options;
+  options.layout = layout_coded(fields[1].integer());
+  const bool is_coo = options.layout == Layout::SparseCoo;
+  const Data& parts = fields_of(fields[3], is_coo ? 2 : 3);
+  const Dims sizes = fields[2].ints();
+  Tensor tensor =
+      is_coo ? _sparse_coo_tensor_unsafe(parts[0].tensor(), parts[1].tensor(), sizes, options)
+             : sparse_compressed_tensor(parts[0].tensor(), parts[1].tensor(), parts[2].tensor(),
+                                        sizes, options);
+  _check_sparse_invariants(tensor);
+  return tensor;
+}
+
+}  // namespace
+
+const Data& fields_of(const Datum& entry, size_t count) {
+  check(entry.items().size() == count, "expected {} fields, but got {}", count,
+        entry.items().size());
+  return entry.items();
+}
+
+int64_t TensorWriter::number_of(const Ref<Storage>& storage) {
+  const auto [found, is_new] = numbers_.try_emplace(storage.get(), kept_.size());
+  if (is_new) {
+    zip_.add(storage_record(found->second),
+             {storage->data(), static_cast<size_t>(storage->nbytes())});
+    kept_.push_back(storage);
+  }
+  return found->second;
+}
+
+Datum TensorWriter::entry_for(const Tensor& tensor) {
+  if (tensor.is_sparse()) return sparse_entry(tensor);
+  check<ErrorKind::NotImplemented>(
+      tensor.device().type == DeviceType::CPU && !tensor.impl()->payload,
+      "only plain tensors on the CPU can be saved, unlike this one on {}", tensor.device());
+  return Datum::tuple({"tensor", code_of(tensor.dtype()), number_of(tensor.storage()),
+                       tensor.offset(), Datum::ints(tensor.sizes()), Datum::ints(tensor.strides()),
+                       tensor.requires_grad()});
+}
+
+Tensor TensorReader::tensor_from(const Datum& entry) {
+  const std::string& kind = entry.items()[0].text();
+  Tensor tensor;
+  if (kind == "sparse") {
+    tensor = sparse_from(fields_of(entry, 5));
+  } else {
+    check(kind == "tensor", "there is no entry of the kind '{}'", kind);
+    const Data& fields = fields_of(entry, 7);
+    Ref<Storage>& storage = storages_[fields[2].integer()];
+    if (!storage) storage = zip_.read_storage(folder_ + storage_record(fields[2].integer()));
+    tensor = tensor_on(storage, dtype_coded(fields[1].integer()), fields[4].ints(),
+                       fields[5].ints(), fields[3].integer());
+  }
+  return entry.items().back().boolean() ? autograd::set_requires_grad(tensor) : tensor;
+}
+
+}  // namespace rushlight::graph
