@@ -1,14 +1,26 @@
 """The types that scripted functions are annotated with."""
 
 # ruff: noqa: F401, UP035
-from typing import Any, Dict, List, Optional, Tuple
+from types import GenericAlias
+from typing import Any, Dict, List, Optional, Tuple, Union
 
 
 class _NumberOrList:
-    """`BroadcastingList2[int]` is one int, or a list of two."""
+    """`BroadcastingList2[int]` is a list of two ints, for which one int may stand."""
+
+    broadcasts_to: int
 
     def __class_getitem__(cls, element: Any) -> Any:
-        return element | list[element]
+        return GenericAlias(cls, (element,))
 
 
-BroadcastingList1 = BroadcastingList2 = BroadcastingList3 = _NumberOrList
+class BroadcastingList1(_NumberOrList):
+    broadcasts_to = 1
+
+
+class BroadcastingList2(_NumberOrList):
+    broadcasts_to = 2
+
+
+class BroadcastingList3(_NumberOrList):
+    broadcasts_to = 3
