@@ -4,6 +4,7 @@ This is plain PyTorch. Run it on Rushlight with `python -m rushlight examples/gp
 """
 
 import argparse
+import importlib
 import math
 import time
 from pydoc_data.topics import topics
@@ -51,7 +52,8 @@ class GPT(nn.Module):
     @torch.no_grad()
     def write(self, tokens: list[int], count: int, temperature: float = 0.6) -> list[int]:
         for _ in range(count):
-            logits = self(torch.tensor([tokens[-self.context :]]))[0, -1]
+            window = torch.tensor([tokens[-self.context :]], device=self.tokens.weight.device)
+            logits = self(window)[0, -1].cpu()
             tokens = [*tokens, int(torch.multinomial((logits / temperature).softmax(0), 1))]
         return tokens
 
@@ -63,15 +65,18 @@ def train(model: GPT, text: Tensor, steps: int, batch_size: int) -> list[float]:
     optimizer = torch.optim.AdamW(model.parameters(), 4e-3, betas=(0.9, 0.98), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_then_cool)
     windows = text.unfold(0, model.context + 1, 1)
+    device = next(model.parameters()).device
     losses = []
     for _ in (progress := tqdm(range(steps), "Training", unit="step")):
-        batch = windows[torch.randint(len(windows), (batch_size,))]
+        batch = windows[torch.randint(len(windows), (batch_size,))].to(device)
         loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
         schedule.step()
+        if device.type == "xla":
+            importlib.import_module("torch_xla").sync()
         losses.append(loss.item())
         progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
     return losses
@@ -83,16 +88,22 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=12)
     parser.add_argument("--write", type=int, default=500, help="how many characters to write")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--compile", action="store_true", help="compile the model first")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "xla"])
     parser.add_argument("--print-losses", action="store_true", help="print every step's loss")
     options = parser.parse_args()
     if options.steps < 1 or options.batch_size < 1:
         parser.error("--steps and --batch-size must be at least 1")
 
+    if options.device == "xla":
+        importlib.import_module("torch_xla")
     torch.manual_seed(options.seed)
     manual = "\n".join(topics.values())
     alphabet = sorted(set(manual))
     codes = {character: code for code, character in enumerate(alphabet)}
-    model = GPT(len(alphabet), context=64, width=128, heads=4, depth=4)
+    model = GPT(len(alphabet), context=64, width=128, heads=4, depth=4).to(options.device)
+    if options.compile:
+        model.compile()
     size = sum(parameter.numel() for parameter in model.parameters())
     print(f"torch {torch.__version__}: {size:,} parameters, {len(manual):,} characters of text")
 

@@ -26,6 +26,16 @@ def test_the_gpts_first_losses_are_pytorchs():
     assert ours == pytest.approx(theirs, abs=5e-4)
 
 
+def test_the_gpt_trains_alike_compiled_and_on_the_lazy_device():
+    def losses(*flags):
+        flags += ("--steps=6", "--batch-size=4", "--write=3", "--print-losses")
+        output = succeeds(*LAUNCHER, EXAMPLES / "gpt.py", *flags)
+        return [float(word) for word in output.split("Losses:")[1].splitlines()[0].split()]
+
+    eager = pytest.approx(losses(), abs=1e-4)
+    assert losses("--compile") == eager and losses("--device=xla") == eager
+
+
 @pytest.fixture
 def stripes(tmp_path):
     """A dataset in Fashion-MNIST's format, whose label is the place of a bright stripe."""

@@ -20,17 +20,21 @@ if TYPE_CHECKING:
 _PACKAGE = os.path.dirname(os.path.abspath(__file__))
 
 
+_REAL_NAMES = {"torch": "rushlight", "torch_xla": "rushlight.xla"}
+
+
 def _real_name(alias: str) -> str:
-    return "rushlight" + alias.removeprefix("torch")
+    package, dot, rest = alias.partition(".")
+    return _REAL_NAMES[package] + dot + rest
 
 
 class TorchFinder:
-    """The import system's finder and loader for `torch` and all its submodules."""
+    """The import system's finder and loader for `torch`, `torch_xla` and their submodules."""
 
     finds_rushlight = True
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.partition(".")[0] != "torch":
+        if name.partition(".")[0] not in _REAL_NAMES:
             return None
         from importlib.util import find_spec
 
@@ -55,9 +59,10 @@ class TorchFinder:
         importlib.import_module(_real_name(placeholder.__name__))
         # All that is loaded gets its alias now. Importing it later would bind it in its parent once
         # more, over any function that has since taken its name there.
+        alias = placeholder.__name__.partition(".")[0]
         for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] == "rushlight":
-                sys.modules["torch" + name.removeprefix("rushlight")] = module
+            if f"{name}.".startswith(f"{_REAL_NAMES[alias]}."):
+                sys.modules[alias + name.removeprefix(_REAL_NAMES[alias])] = module
 
     def get_code(self, name: str) -> CodeType | None:
         """Serves `python -m torch.some_tool`."""
@@ -107,3 +112,5 @@ def as_torch() -> None:
     entries = inherited.split(os.pathsep) if inherited else []
     os.environ["PYTHONPATH"] = os.pathsep.join([startup, *(e for e in entries if e != startup)])
     os.environ["RUSHLIGHT_AS_TORCH"] = "1"
+    # Hugging Face's libraries would move their work to a torch_xla that they can import.
+    os.environ.setdefault("USE_TORCH_XLA", "0")

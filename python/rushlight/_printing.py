@@ -160,7 +160,7 @@ def format_tensor(tensor: Any) -> str:
     if rushlight._C._is_wrapper_subclass(elements):
         elements = rushlight.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         elements.copy_(tensor.detach())
-    text = opening + body(elements, indent)
+    text = opening + body(elements if elements.is_meta else elements.cpu(), indent)
     # PyTorch counts two columns more than the last line of elements has.
     column = math.inf if layout == "torch.sparse_coo" else len(text.rpartition("\n")[2]) + 2
     for note in _notes(tensor):

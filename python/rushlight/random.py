@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import SupportsInt
 
-from rushlight._C import Generator, Tensor, default_generator
+from rushlight._C import Generator, Tensor, _lazy, default_generator
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
 
 def manual_seed(seed: SupportsInt) -> Generator:
     """Restarts the default generator, which then gives PyTorch's numbers for that seed."""
-    return default_generator.manual_seed(int(seed))
+    default_generator.manual_seed(int(seed))
+    _lazy.set_rng_seeds([initial_seed()] * len(_lazy.rng_seeds()))
+    return default_generator
 
 
 def seed() -> int:
@@ -34,6 +36,15 @@ def set_rng_state(new_state: Tensor) -> None:
     default_generator.set_state(new_state)
 
 
+def _all_states() -> tuple[Tensor, list[int]]:
+    return get_rng_state(), _lazy.rng_seeds()
+
+
+def _set_all_states(states: tuple[Tensor, list[int]]) -> None:
+    set_rng_state(states[0])
+    _lazy.set_rng_seeds(states[1])
+
+
 @contextmanager
 def fork_rng(
     devices: Iterable[object] | None = None,
@@ -42,10 +53,10 @@ def fork_rng(
     _devices_kw: str = "devices",
     device_type: str | None = None,
 ) -> Iterator[None]:
-    """Undoes the block's draws when it ends. Only the CPU has a generator to restore."""
-    saved = get_rng_state() if enabled else None
+    """Undoes the block's draws, on the CPU and on the lazy devices, when it ends."""
+    saved = _all_states() if enabled else None
     try:
         yield
     finally:
         if saved is not None:
-            set_rng_state(saved)
+            _set_all_states(saved)

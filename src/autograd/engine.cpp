@@ -7,8 +7,10 @@
 #include <utility>
 
 #include "autograd/accumulate.h"
+#include "autograd/after_backward.h"
 #include "autograd/anomaly.h"
 #include "autograd/watch.h"
+#include "core/deferred.h"
 #include "core/suspend_layer.h"
 #include "core/threads.h"
 #include "ops/define.h"
@@ -102,6 +104,55 @@ class Root final : public Node {
   Grads grads_;
 };
 
+// The callbacks of this thread's outermost pass.
+class AfterPass {
+ public:
+  AfterPass() {
+    if (!outermost) outermost = this;
+  }
+  AfterPass(const AfterPass&) = delete;
+  AfterPass& operator=(const AfterPass&) = delete;
+  ~AfterPass() {
+    if (outermost == this) outermost = nullptr;
+  }
+
+  void add(std::function<void()> callback) { callbacks_.push_back(std::move(callback)); }
+  // A callback may add others.
+  void run() {
+    while (!callbacks_.empty()) {
+      for (const auto& callback : std::exchange(callbacks_, {})) callback();
+    }
+  }
+
+  static inline thread_local AfterPass* outermost = nullptr;
+
+ private:
+  std::vector<std::function<void()>> callbacks_;
+};
+
+// Switches the recorder on for the nodes that a compiled call has made, unless it is on already.
+class Recording {
+ public:
+  Recording() : is_compiled_(is_included(Layer::Lazy) ? nullptr : lazy_hooks.is_compiled) {}
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+  ~Recording() {
+    if (is_compiled_) set_included(Layer::Lazy, false);
+  }
+
+  void follow(const Node& node) const {
+    if (is_compiled_) set_included(Layer::Lazy, is_compiled_(node.sequence()));
+  }
+  void finish() const {
+    if (!is_compiled_) return;
+    set_included(Layer::Lazy, false);
+    finish_deferred_work("backward returned");
+  }
+
+ private:
+  bool (*is_compiled_)(uint64_t sequence);
+};
+
 class Pass {
  public:
   // With no targets, every node runs. Otherwise only those that lead to one do, and the targets
@@ -121,14 +172,19 @@ class Pass {
     // Each formula works in the dtypes that its forward operator was given.
     const SuspendLayer uncast(Layer::Autocast);
     const Ref<Node> root = make_ref<Root>(outputs, grads);
+    AfterPass after;
     count_dependencies(root.get());
     ready_.push(tasks_.find(root.get()));
+    const Recording recording;
     for (int steps = 1; !ready_.empty(); ++steps) {
       if (steps % kNodesPerPoll == 0) poll_interrupt();
       Task& task = *ready_.top();
       ready_.pop();
+      recording.follow(*task.node);
       run_watched(*task.node, Stage::Task, {}, [&] { run_task(task); });
     }
+    recording.finish();
+    after.run();
     std::vector<Tensor> collected;
     for (const Edge& target : targets_) {
       const Task* task = tasks_.find(target.node.get());
@@ -255,6 +311,11 @@ class Pass {
 
 }  // namespace
 
+void run_after_backward(std::function<void()> callback) {
+  check(AfterPass::outermost != nullptr, "a callback can be queued only during a backward pass");
+  AfterPass::outermost->add(std::move(callback));
+}
+
 Tensor conformed(Tensor grad, const Spec& spec, const Printable& source) {
   if (grad.sizes() != spec.sizes) {
     if (!broadcasts_to(spec.sizes, grad.sizes())) {
@@ -262,6 +323,9 @@ Tensor conformed(Tensor grad, const Spec& spec, const Printable& source) {
            grad.sizes(), Ints(spec.sizes));
     }
     grad = sum_to(grad, spec.sizes);
+  }
+  if (grad.device() != spec.device && (is_lazy(grad.device().type) || is_lazy(spec.device.type))) {
+    grad = to(grad, spec.device);
   }
   if (grad.dtype() == spec.dtype) return grad;
   return cast(is_complex(spec.dtype) ? grad : real(grad), spec.dtype);

@@ -6,6 +6,7 @@
 
 #include "bindings/casters.h"
 #include "bindings/slots.h"
+#include "core/deferred.h"
 
 namespace rushlight::python {
 namespace {
@@ -212,7 +213,8 @@ Tensor readable_array(nb::handle array) {
 void check_exportable(const Tensor& tensor) {
   check(!tensor.requires_grad() || !is_grad_enabled(),
         "can't share the memory of a tensor that requires grad: use tensor.detach() instead");
-  if (tensor.is_meta() || tensor.impl()->payload) {
+  finish_deferred_work("a tensor's memory was shared");
+  if (tensor.device().type != DeviceType::CPU || tensor.impl()->payload) {
     fail<ErrorKind::Type>(
         "can't share the memory of a {} tensor on {}: only strided CPU tensors have a block of it",
         tensor.layout(), tensor.device());

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/deferred.h"
 #include "core/results.h"
 #include "core/watch.h"
 
@@ -31,6 +32,15 @@ constinit std::array<LayerHandler, kLayerCount> handlers = [] {
   initial[static_cast<int>(Layer::Meta)] = meta_layer;
   return initial;
 }();
+
+// With no tensors to tell, a constructor's device decides.
+LayerSet constructor_layers(Args args) {
+  Device device = default_device();
+  for (const Arg& arg : args) {
+    if (arg.type() == ArgType::Device) device = arg.as<Device>();
+  }
+  return is_lazy(device.type) ? bit(Layer::Lazy) : 0;
+}
 
 // A view of a temporary is no view to its user, who may then change it in place freely.
 void forget_private_bases(Result& result) {
@@ -124,6 +134,7 @@ Result dispatch(const OpDef& op, Args args) try {
     }
     check<ErrorKind::Type>(!missing, "'{}' needs a tensor, but got none", parameter.name);
   });
+  if (op.tensor_arguments == 0) layers |= constructor_layers(args);
   return redispatch(op, args, layers & ~thread.excluded);
 } catch (Error& error) {
   error.attribute_to(op.schema.name);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/deferred.h"
 #include "core/host_copy.h"
 
 namespace rushlight {
@@ -42,6 +43,11 @@ void check_strides(Ints sizes, Ints strides) {
   product(sizes);
 }
 
+LayerSet layers_of(Device device) {
+  if (device.type == DeviceType::Meta) return bit(Layer::Meta);
+  return is_lazy(device.type) ? bit(Layer::Lazy) : 0;
+}
+
 Ref<TensorImpl> sharing_with(const TensorImpl& source) {
   auto impl = make_ref<TensorImpl>(source.storage, source.dtype, source.device);
   impl->own_version = source.own_version;
@@ -52,7 +58,7 @@ Ref<TensorImpl> sharing_with(const TensorImpl& source) {
 }  // namespace
 
 TensorImpl::TensorImpl(Ref<Storage> storage, DType dtype, Device device)
-    : layers(device.type == DeviceType::Meta ? bit(Layer::Meta) : 0),
+    : layers(layers_of(device)),
       dtype(dtype),
       device(device),
       is_inference(thread_layers.inference_mode),
@@ -82,7 +88,7 @@ void TensorImpl::set_data(const TensorImpl& source) {
     own_version->version = storage->version.load();
   }
   constexpr LayerSet kOfContents = bit(Layer::Transforms) | bit(Layer::Functionalization) |
-                                   bit(Layer::Sparse) | bit(Layer::Meta);
+                                   bit(Layer::Lazy) | bit(Layer::Sparse) | bit(Layer::Meta);
   layers = (layers & ~kOfContents) | (source.layers & kOfContents);
   dtype = source.dtype;
   layout = source.layout;

@@ -4,6 +4,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "core/deferred.h"
 #include "core/suspend_layer.h"
 #include "ops/define.h"
 #include "ops/table.h"
@@ -75,6 +76,8 @@ struct DeviceSettings {
 
 struct Settings {
   std::array<DeviceSettings, static_cast<int>(DeviceType::Lazy) + 1> devices;
+  // The layer is on for the lazy device alone.
+  bool spares_cpu = false;
   bool caches = true;
   int nesting = 0;
   // A plain pointer: when a thread ends, it may be too late to free tensors that Python has seen.
@@ -87,17 +90,26 @@ DeviceSettings& settings_of(DeviceType device) {
   return settings.devices[static_cast<int>(device)];
 }
 
+// The lazy device follows its own settings if those are on, and otherwise the GPU's.
+std::optional<DeviceType> settings_for(DeviceType device) {
+  if (device == DeviceType::CPU && !settings.spares_cpu) return device;
+  for (const DeviceType governor : {DeviceType::XLA, DeviceType::CUDA}) {
+    if (is_lazy(device) && settings_of(governor).enabled) return governor;
+  }
+  return std::nullopt;
+}
+
 bool is_eligible(const Tensor& tensor) {
   const DType dtype = tensor.dtype();
   return (dtype == DType::Float32 || dtype == DType::Float16 || dtype == DType::BFloat16) &&
-         tensor.device().type == DeviceType::CPU && !tensor.impl()->is_number;
+         settings_for(tensor.device().type) && !tensor.impl()->is_number;
 }
 
 bool is_cacheable(const Tensor& tensor) {
   const TensorImpl& impl = *tensor.impl();
   // Inside a function transform, a cast belongs to that transform's level.
   return settings.caches && impl.dtype == DType::Float32 && impl.layers == bit(Layer::Autograd) &&
-         !impl.grad_fn && !impl.base && thread_layers.included == 0;
+         !impl.grad_fn && !impl.base && (thread_layers.included & ~bit(Layer::Lazy)) == 0;
 }
 
 Tensor cached_cast(const Tensor& weight, DType dtype) {
@@ -116,7 +128,11 @@ Tensor cached_cast(const Tensor& weight, DType dtype) {
 }
 
 DType dtype_for(Precision precision, const OpDef& op, Args args) {
-  const DType half = half_dtype(DeviceType::CPU);
+  DeviceType device = DeviceType::CPU;
+  for_each_tensor(args, op.tensor_arguments, [&](const Tensor& tensor) {
+    if (is_lazy(tensor.device().type)) device = tensor.device().type;
+  });
+  const DType half = half_dtype(settings_for(device).value_or(DeviceType::CPU));
   if (precision != Precision::Widest) return precision == Precision::Half ? half : DType::Float32;
   const auto is_other = [&](const Tensor& t) { return is_eligible(t) && t.dtype() != half; };
   return transforms::any_tensor(args, op.tensor_arguments, is_other) ? DType::Float32 : half;
@@ -145,16 +161,17 @@ bool is_available(DeviceType device) {
 }
 
 bool is_enabled(DeviceType device) {
-  return device == DeviceType::CPU ? is_included(Layer::Autocast) : settings_of(device).enabled;
+  return device == DeviceType::CPU ? is_included(Layer::Autocast) && !settings.spares_cpu
+                                   : settings_of(device).enabled;
 }
 
 void set_enabled(DeviceType device, bool enabled) {
-  if (device != DeviceType::CPU) {
-    settings_of(device).enabled = enabled;
-    return;
-  }
+  const bool on_cpu = device == DeviceType::CPU ? enabled : is_enabled(DeviceType::CPU);
+  if (device != DeviceType::CPU) settings_of(device).enabled = enabled;
+  const bool on_device = settings_for(DeviceType::XLA).has_value();
+  settings.spares_cpu = on_device && !on_cpu;
   install_layer(Layer::Autocast, autocast_layer);
-  set_included(Layer::Autocast, enabled);
+  set_included(Layer::Autocast, on_cpu || on_device);
 }
 
 DType half_dtype(DeviceType device) {

@@ -206,14 +206,16 @@ def check_forms(lib, op):
                     hold_meta(lib, case, function)
 
 
-def pull_back(lib, outputs, inputs, seed, create_graph):
+def pull_back(lib, outputs, inputs, seed, create_graph, device="cpu"):
     """Gradients for seeded random cotangents, with zeros for unused inputs; and the cotangents."""
     cotangents = []
     outputs = [item if item.layout == lib.strided else item.to_dense() for item in outputs]
     for position, output in enumerate(outputs):
         dtype = dtype_name(output)
         weights = draw(T(*output.shape), dtype, np.random.default_rng([seed, position]))
-        cotangents.append(from_numpy(lib, weights, dtype).requires_grad_(create_graph))
+        cotangents.append(
+            from_numpy(lib, weights, dtype, device=device).requires_grad_(create_graph)
+        )
     live = [at for at, output in enumerate(outputs) if output.requires_grad]
     gradients = [None] * len(inputs)
     if live:

@@ -2,19 +2,18 @@
 
 from typing import Any
 
+from rushlight._C import CompiledFunction
 from rushlight.nn import Module
 
 
 class OptimizedModule(Module):
     """Holds the module as `_orig_mod`, the prefix that checkpoints of compiled models carry."""
 
-    def __init__(self, module: Module) -> None:
+    def __init__(self, module: Module, records: bool = True) -> None:
         super().__init__()
+        self._records = records
         self._orig_mod = module
         self.training = module.training
-
-    def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self._orig_mod(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         module = super().__getattr__("_orig_mod")
@@ -25,3 +24,5 @@ class OptimizedModule(Module):
             super().__setattr__(name, value)
         else:
             setattr(self._orig_mod, name, value)
+        if name == "_orig_mod":
+            vars(self)["forward"] = CompiledFunction(value) if self._records else value.__call__

@@ -36,7 +36,7 @@ class autocast(_DecoratorContextManager):
         self.fast_dtype = _C.get_autocast_dtype(device_type) if dtype is None else dtype
         if not isinstance(self.fast_dtype, _C.dtype):
             raise TypeError(f"autocast: dtype must be a dtype, got {dtype!r}")
-        if enabled and device_type != "cpu":
+        if enabled and device_type not in ("cpu", "xla"):
             warnings.warn(f"{device_type} is not available: autocast is disabled", stacklevel=2)
             enabled = False
         if enabled and self.fast_dtype not in (_C.bfloat16, _C.float16):

@@ -75,8 +75,8 @@ class _Call:
         self.function = function
         self.count = len(args)
         self.others = {at: x for at, x in enumerate(args) if not isinstance(x, Tensor)}
-        self.rng_state = rushlight.get_rng_state() if preserves_rng else None
-        self.autocast = current_region()
+        self.rng_state = rushlight.random._all_states() if preserves_rng else None
+        self.cpu_autocast, self.xla_autocast = current_region(), current_region("xla")
 
     def arguments(self, tensors: Iterable[Tensor]) -> tuple[Any, ...]:
         rest = iter(tensors)
@@ -85,8 +85,8 @@ class _Call:
     def repeat(self, args: Sequence[Any]) -> Any:
         with rushlight.random.fork_rng(enabled=self.rng_state is not None):
             if self.rng_state is not None:
-                rushlight.set_rng_state(self.rng_state)
-            with rushlight.enable_grad(), self.autocast.clone():
+                rushlight.random._set_all_states(self.rng_state)
+            with rushlight.enable_grad(), self.cpu_autocast.clone(), self.xla_autocast.clone():
                 return self.function(*args)
 
 

@@ -6,6 +6,7 @@
 #include "graph/fuser/fuser.h"
 #include "graph/passes/inference.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/ranks.h"
 
 namespace rushlight::graph {
 
@@ -16,6 +17,7 @@ constexpr int64_t kLeastDifferentiableNodes = 3;
 
 void simplify(Graph& graph) {
   peephole(graph);
+  propagate_ranks(graph);
   propagate_numbers(graph);
 }
 

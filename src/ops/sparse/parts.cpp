@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/deferred.h"
 #include "ops/sparse/layer.h"
 
 namespace rushlight::sparse {
@@ -142,6 +143,8 @@ Tensor tensor_of(Parts parts) {
   check(parts.layout != Layout::Strided, "expected a sparse layout, but got {}", parts.layout);
   check(parts.is_coo() != parts.offsets.defined(), "these are not the parts of {}", parts.layout);
   const Device device = parts.values.device();
+  check<ErrorKind::NotImplemented>(!is_lazy(device.type), "the {} device holds only dense tensors",
+                                   name_of(device.type));
   for (Tensor* part : {&parts.offsets, &parts.indices, &parts.values}) {
     if (!part->defined()) continue;
     check(!part->is_sparse(), "indices and values must be strided, but got {}", part->layout());

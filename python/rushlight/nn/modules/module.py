@@ -72,7 +72,10 @@ def _converted(parameter: Parameter, convert: Callable[[Tensor], Tensor]) -> Par
         data = convert(parameter)
         gradient = None if gradient is None else convert(gradient)
     if data is not parameter:
-        if is_lazy(parameter) or (data.device, data.layout) == (parameter.device, parameter.layout):
+        if is_lazy(parameter) or (data.is_meta, data.layout) == (
+            parameter.is_meta,
+            parameter.layout,
+        ):
             parameter.data = data
         else:
             parameter = Parameter(data, parameter.requires_grad)
@@ -143,6 +146,10 @@ class Module(Hooked, Stateful):
                 setattr(self, name, value if value or is_shared else fresh[name])
             elif name not in mirrors:
                 vars(self)[name] = value
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """Compiles `forward` in place, so that the state dict keeps its names."""
+        self.forward = rushlight.compile(self.forward, *args, **kwargs)
 
     def get_submodule(self, target: str) -> Module:
         module = self

@@ -38,7 +38,7 @@ def clip_grads_with_norm_(
     parameters: Tensors, max_norm: float, total_norm: Tensor, foreach: bool | None = None
 ) -> None:
     scale = (float(max_norm) / (total_norm.detach() + 1e-6)).clamp(max=1.0)
-    if scale.is_meta or scale != 1:  # Most steps need no clipping, and so no pass over memory.
+    if not scale.is_cpu or scale != 1:  # Most steps need no clipping, and so no pass over memory.
         for gradient in _gradients(parameters):
             gradient.mul_(scale)
 

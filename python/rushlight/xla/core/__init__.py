@@ -1,0 +1,1 @@
+"""Steps, collectives and user computations on the lazy device."""

@@ -1,0 +1,1 @@
+"""Metrics and profiles of the lazy device."""

@@ -1,0 +1,1 @@
+"""Loading data onto the lazy device, and starting a process for each."""

@@ -1,0 +1,295 @@
+#include "lazy/jobs.h"
+
+#include <pthread.h>
+
+#include <condition_variable>
+#include <csignal>
+#include <cstdlib>
+#include <deque>
+#include <thread>
+
+#include "core/host_unlocked.h"
+#include "core/recent.h"
+#include "core/stand_in.h"
+#include "core/threads.h"
+#include "lazy/metrics.h"
+#include "lazy/native.h"
+
+namespace rushlight::lazy {
+
+class Plan {
+ public:
+  Plan(std::shared_ptr<graph::Graph> graph, Backend& target, int device)
+      : graph_(std::move(graph)), target_(target), device_(device) {}
+
+  bool is_for_device() const { return device_ >= 0; }
+
+  // Tries again after a failure.
+  const Executable& executable() {
+    const std::lock_guard lock(mutex_);
+    if (executable_) return *executable_;
+    const UnseenCalls unseen;
+    std::optional<Timed> timed;
+    if (is_for_device()) timed.emplace("CompileTime");
+    executable_ = target_.compile(graph_->copy(), std::max(device_, 0));
+    graph_ = nullptr;
+    return *executable_;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::shared_ptr<graph::Graph> graph_;
+  Backend& target_;
+  int device_;
+  std::shared_ptr<const Executable> executable_;
+};
+
+namespace {
+
+// A program that records faster than the device runs would otherwise fill the memory with inputs.
+constexpr size_t kMostQueued = 2;
+constexpr auto kPollTime = std::chrono::milliseconds(100);
+
+RecentlyUsed<std::shared_ptr<Plan>>& plans() {
+  static auto& cache = *[] {
+    const char* setting = std::getenv("XLA_COMPILATION_CACHE_SIZE");
+    const int64_t size = setting ? std::strtol(setting, nullptr, 10) : 0;
+    return new RecentlyUsed<std::shared_ptr<Plan>>(size > 0 ? size : kKeptPlans);
+  }();
+  return cache;
+}
+
+void fail_outputs(const Job& job, const Error& error) {
+  for (const Ref<Slot>& output : job.outputs) output->error = error;
+}
+
+// Returns the error if it arose here, rather than in the job that gave an input.
+std::optional<Error> execute(Job& job) {
+  graph::Data inputs;
+  inputs.reserve(job.inputs.size());
+  for (Input& input : job.inputs) {
+    const Ref<Slot> slot = std::move(input.slot);
+    if (slot && slot->error) {
+      fail_outputs(job, *slot->error);
+      return std::nullopt;
+    }
+    // The last reader of a value takes it, and so may change it in place.
+    Buffer& value = slot ? slot->buffer : input.value;
+    inputs.push_back(slot && slot->use_count() > 1 ? value : std::move(value));
+  }
+  std::optional<Error> failure;
+  try {
+    const Executable& executable = job.plan->executable();
+    const UnseenCalls unseen;
+    std::optional<Timed> timed;
+    if (job.plan->is_for_device()) timed.emplace("ExecuteTime");
+    std::vector<Buffer> results = executable.run(std::move(inputs));
+    for (size_t i = 0; i < job.outputs.size(); ++i)
+      job.outputs[i]->buffer = std::move(results.at(i));
+    return std::nullopt;
+  } catch (const Error& error) {
+    failure.emplace(error.kind(), format_text("recorded work failed: {}", error.what()));
+  } catch (const std::exception& error) {
+    failure.emplace(ErrorKind::Runtime, format_text("recorded work failed: {}", error.what()));
+  }
+  fail_outputs(job, *failure);
+  return failure;
+}
+
+class Queue {
+ public:
+  void push(Job job) {
+    const std::lock_guard lock(mutex_);
+    jobs_.push_back(std::move(job));
+  }
+
+  void wake_worker() {
+    {
+      const std::lock_guard lock(mutex_);
+      if (!std::exchange(has_worker_, true)) std::thread([this] { serve(); }).detach();
+    }
+    changed_.notify_all();
+    help_until([this] { return jobs_.size() <= kMostQueued; });
+  }
+
+  void finish(Job& job) {
+    {
+      const std::lock_guard lock(mutex_);
+      mark_done(job);
+    }
+    changed_.notify_all();
+  }
+
+  // The condition is tested under the queue's lock.
+  void help_until(FunctionRef<bool()> holds) {
+    if (const std::lock_guard lock(mutex_); holds()) return;
+    for (;; poll_interrupt()) {
+      const HostUnlocked unlocked;
+      std::unique_lock lock(mutex_);
+      while (changed_.wait_for(lock, kPollTime, [&] { return holds() || can_start(); })) {
+        if (holds()) return;
+        run_first(lock);
+      }
+    }
+  }
+
+  bool is_empty() const { return jobs_.empty(); }
+
+  std::optional<Error> take_unseen_error() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(unseen_error_, std::nullopt);
+  }
+
+  // Never destroyed, as the worker outlives main. A forked child has no worker, so it gives up the
+  // jobs and takes a new queue.
+  static Queue& current() {
+    static Queue* queue = [] {
+      pthread_atfork([] { queue->mutex_.lock(); }, [] { queue->mutex_.unlock(); },
+                     [] { std::exchange(queue, new Queue)->abandon(); });
+      std::atexit([] { queue->stop(); });
+      return new Queue;
+    }();
+    return *queue;
+  }
+
+ private:
+  static void mark_done(Job& job) {
+    for (const Ref<Slot>& output : job.outputs) output->is_done = true;
+    job.outputs.clear();
+  }
+
+  bool can_start() const { return !is_running_ && !jobs_.empty(); }
+
+  void run_first(std::unique_lock<std::mutex>& lock) {
+    is_running_ = true;
+    Job& job = jobs_.front();
+    lock.unlock();
+    std::optional<Error> failure = execute(job);
+    lock.lock();
+    if (!unseen_error_) unseen_error_ = std::move(failure);
+    mark_done(job);
+    jobs_.pop_front();
+    is_running_ = false;
+    changed_.notify_all();
+  }
+
+  [[noreturn]] void serve() {
+    sigset_t interrupts;
+    sigemptyset(&interrupts);
+    sigaddset(&interrupts, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &interrupts, nullptr);
+    std::unique_lock lock(mutex_);
+    for (;;) {
+      changed_.wait(lock, [this] { return can_start() && !is_stopped_; });
+      run_first(lock);
+    }
+  }
+
+  // No job may be running while the process takes itself apart.
+  void stop() {
+    std::unique_lock lock(mutex_);
+    is_stopped_ = true;
+    changed_.wait(lock, [this] { return !is_running_; });
+  }
+
+  void abandon() {
+    for (Job& job : jobs_) {
+      fail_outputs(job,
+                   {ErrorKind::Runtime, "the process was forked before this value was computed"});
+      mark_done(job);
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // The first one stays while it runs.
+  std::deque<Job> jobs_;
+  std::optional<Error> unseen_error_;
+  bool is_running_ = false;
+  bool is_stopped_ = false;
+  bool has_worker_ = false;
+};
+
+}  // namespace
+
+Job schedule(Terms terms, int device) {
+  Backend& target = device < 0 ? native_backend() : backend();
+  std::vector<Output*> outputs;
+  for (const Ref<Term>& term : terms) {
+    for (Output& output : term->outputs) {
+      if (output.handles > output.inner_uses) outputs.push_back(&output);
+    }
+  }
+  Description description = describe(terms, outputs, target.fixed_shapes());
+  description.key.push_back(device);
+
+  Job job{nullptr, std::move(description.inputs), {}};
+  if (const auto* cached = plans().find(description.key)) job.plan = *cached;
+  if (device >= 0) count(job.plan ? "CachedCompile" : "UncachedCompile");
+  if (!job.plan) {
+    const Dialect dialect = target.fixed_shapes() ? Dialect::Portable : Dialect::Native;
+    job.plan = std::make_shared<Plan>(to_graph(terms, outputs, dialect), target, device);
+    plans().add(description.key, job.plan);
+  }
+  for (Output* output : outputs) job.outputs.push_back(output->slot = make_ref<Slot>());
+  for (const Ref<Term>& term : terms) {
+    term->kind = Term::Scheduled;
+    term->depth = 0;
+    term->operands = std::vector<Operand>();
+  }
+  return job;
+}
+
+int64_t cached_plans() {
+  const std::lock_guard lock(recording_mutex());
+  return plans().size();
+}
+
+void forget_plans() {
+  const std::lock_guard lock(recording_mutex());
+  plans().clear();
+}
+
+void run(Job job) {
+  for (const Input& input : job.inputs) {
+    if (input.slot) wait_for(*input.slot);
+  }
+  execute(job);
+  Queue::current().finish(job);
+}
+
+void start(std::vector<Handle> values, int device, bool in_background) {
+  std::shared_ptr<Plan> plan;
+  {
+    const std::lock_guard lock(recording_mutex());
+    const std::vector<Ref<Term>> terms = pending_terms(values);
+    if (terms.empty()) return;
+    Job job = schedule(terms, device);
+    values.clear();
+    plan = job.plan;
+    Queue::current().push(std::move(job));
+  }
+  if (!in_background) return;
+  try {
+    // So that the metrics count a compile by the time the step has ended.
+    const HostUnlocked unlocked;
+    plan->executable();
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the job meets it too, and reports it
+  }
+  Queue::current().wake_worker();
+}
+
+void wait_for(const Slot& slot) {
+  if (!slot.is_done) Queue::current().help_until([&] { return slot.is_done.load(); });
+}
+
+void wait_for_jobs() {
+  Queue& queue = Queue::current();
+  queue.help_until([&] { return queue.is_empty(); });
+}
+
+void raise_unseen_error() {
+  if (const std::optional<Error> error = Queue::current().take_unseen_error()) throw Error(*error);
+}
+
+}  // namespace rushlight::lazy
