@@ -46,6 +46,9 @@ class UntypedStorage:
     def __getattr__(self, name: str) -> Any: ...
 
 _io: Any
+_pjrt: Any
+_records: Any
+_stablehlo: Any
 _DType = dtype
 _Device = device
 _Layout = layout

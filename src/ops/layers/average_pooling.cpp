@@ -1,7 +1,7 @@
 // Average pooling with even and adaptive windows.
 #include <cmath>
 
-#include "ops/layers/windows.h"
+#include "ops/layers/bands.h"
 
 namespace rushlight {
 namespace {
@@ -23,7 +23,6 @@ kernels::Band averaging_band(int64_t inputs, int64_t outputs, const WindowOf& wi
   return band;
 }
 
-// A window's divisor is the product of one factor for each axis.
 Tensor average_evenly(const Tensor& self, Ints input_size, Ints kernel, Ints stride, Ints padding,
                       bool ceil_mode, bool counts_padding, Divisor chosen, bool transposed) {
   const int64_t axes = input_size.size();
@@ -35,16 +34,11 @@ Tensor average_evenly(const Tensor& self, Ints input_size, Ints kernel, Ints str
   check(self.sizes().last(axes) == (transposed ? Ints(output_size) : input_size),
         "shape {} does not suit pooling from {} to {}", self.sizes(), input_size,
         Ints(output_size));
-  return resampled(
-      self, transposed ? input_size : Ints(output_size), transposed, [&](int64_t axis) {
-        const kernels::PoolAxis line = windows.along(axis, input_size[axis], output_size[axis]);
-        return averaging_band(line.size, line.outputs, [&](int64_t i, Divisor& divisor) {
-          if (counts_padding)
-            divisor = std::min(line.kernel, line.size + 2 * line.padding - i * line.stride);
-          if (chosen) divisor = axis == 0 ? *chosen : 1;
-          return line.window(i);
-        });
-      });
+  return resampled(self, transposed ? input_size : Ints(output_size), transposed,
+                   [&](int64_t axis) {
+                     return even_average_band(windows, axis, input_size[axis], output_size[axis],
+                                              counts_padding, chosen);
+                   });
 }
 
 // Sums first, as the quotient is truncated.
@@ -86,10 +80,7 @@ Tensor average_adaptively(const Tensor& self, Ints input_size, Ints output_size,
         "shape {} does not suit pooling from {} to {}", self.sizes(), input_size, output_size);
   if (!is_floating(self.dtype())) fail_unsupported(self.dtype());
   return resampled(self, transposed ? input_size : output_size, transposed, [&](int64_t axis) {
-    return averaging_band(input_size[axis], output_size[axis],
-                          [&](int64_t i, Divisor& /*divisor*/) {
-                            return adaptive_window(input_size[axis], output_size[axis], i);
-                          });
+    return adaptive_average_band(input_size[axis], output_size[axis]);
   });
 }
 
@@ -105,6 +96,23 @@ Tensor adaptive_average(const Tensor& self, Ints output_size) {
 }
 
 }  // namespace
+
+kernels::Band even_average_band(const Windows& windows, int64_t axis, int64_t inputs,
+                                int64_t outputs, bool counts_padding, Divisor divisor_override) {
+  const kernels::PoolAxis line = windows.along(axis, inputs, outputs);
+  return averaging_band(inputs, outputs, [&](int64_t i, Divisor& divisor) {
+    if (counts_padding)
+      divisor = std::min(line.kernel, inputs + 2 * line.padding - i * line.stride);
+    if (divisor_override) divisor = axis == 0 ? *divisor_override : 1;
+    return line.window(i);
+  });
+}
+
+kernels::Band adaptive_average_band(int64_t inputs, int64_t outputs) {
+  return averaging_band(inputs, outputs, [&](int64_t i, Divisor& /*divisor*/) {
+    return adaptive_window(inputs, outputs, i);
+  });
+}
 
 // These two are linear maps from `input_size`, and each one's gradient is its own transpose.
 const Op avg_pool_op =

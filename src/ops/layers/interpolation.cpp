@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/layers/images.h"
+#include "ops/layers/bands.h"
 
 namespace rushlight {
 namespace {
@@ -119,7 +119,7 @@ class Resizing {
 
 Tensor resize(const Tensor& self, Ints input_size, Ints output_size, OptionalFloats factors,
               std::string_view filter_name, bool align_corners, bool antialias, bool transposed) {
-  const Filter filter = filter_named(filter_name);
+  filter_named(filter_name);
   const int64_t axes = input_size.size();
   check_images(self, axes);
   check(output_size.size() == axes && (!factors || factors->size() == axes) &&
@@ -127,22 +127,25 @@ Tensor resize(const Tensor& self, Ints input_size, Ints output_size, OptionalFlo
         "shape {} does not suit resizing from {} to {}", self.sizes(), input_size, output_size);
   check(product(input_size) > 0 && product(output_size) > 0,
         "cannot resize from {} to {}: sizes must be positive", input_size, output_size);
-  const bool is_bytes = self.dtype() == DType::UInt8, blends = filter >= Filter::Linear;
   const auto band_of = [&](int64_t d) {
-    const double factor = factors ? (*factors)[d] : 0;
-    check(std::isfinite(factor) && (factor <= 0 || factor > 1e-30),
-          "cannot resize by a factor of {}", factor);
-    if (self.dtype() == DType::Float64 || (is_bytes && blends)) {
-      return Resizing<double>(input_size[d], output_size[d], factor, filter, align_corners)
-          .band(antialias);
-    }
-    return Resizing<float>(input_size[d], output_size[d], factor, filter, align_corners)
-        .band(antialias);
+    return resizing_band(self.dtype(), input_size[d], output_size[d], factors ? (*factors)[d] : 0,
+                         filter_name, align_corners, antialias);
   };
   return resampled(self, transposed ? input_size : output_size, transposed, band_of);
 }
 
 }  // namespace
+
+Band resizing_band(DType dtype, int64_t inputs, int64_t outputs, double factor,
+                   std::string_view filter, bool align_corners, bool antialias) {
+  check(std::isfinite(factor) && (factor <= 0 || factor > 1e-30), "cannot resize by a factor of {}",
+        factor);
+  const Filter chosen = filter_named(filter);
+  if (dtype == DType::Float64 || (dtype == DType::UInt8 && chosen >= Filter::Linear)) {
+    return Resizing<double>(inputs, outputs, factor, chosen, align_corners).band(antialias);
+  }
+  return Resizing<float>(inputs, outputs, factor, chosen, align_corners).band(antialias);
+}
 
 // A linear map from `input_size`, whose gradient is its own transpose.
 const Op interpolate_op =
