@@ -1,16 +1,22 @@
-"""What libraries ask about ONNX export, which Rushlight lacks."""
+"""Export to ONNX: see docs/deploying.md. The exporter itself is C++, in src/export/onnx."""
 
-from rushlight._missing import missing_names
+from rushlight.onnx import errors, operators, symbolic_helper
+from rushlight.onnx._enums import OperatorExportTypes, TensorProtoDataType, TrainingMode
+from rushlight.onnx._export import ONNXProgram, export, is_in_onnx_export
+from rushlight.onnx._symbolics import register_custom_op_symbolic, unregister_custom_op_symbolic
+from rushlight.onnx.errors import OnnxExporterError
 
-
-def is_in_onnx_export() -> bool:
-    return False
-
-
-def register_custom_op_symbolic(
-    symbolic_name: str, symbolic_fn: object, opset_version: int
-) -> None:
-    """A hint for `export` alone, which raises."""
-
-
-__getattr__ = missing_names(__name__)
+__all__ = [
+    "ONNXProgram",
+    "OnnxExporterError",
+    "OperatorExportTypes",
+    "TensorProtoDataType",
+    "TrainingMode",
+    "errors",
+    "export",
+    "is_in_onnx_export",
+    "operators",
+    "register_custom_op_symbolic",
+    "symbolic_helper",
+    "unregister_custom_op_symbolic",
+]
