@@ -8,7 +8,7 @@ import pytest
 from tests.programs import run_child
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/autograd.md"]
+PAGES = ["README.md", "docs/autograd.md", "docs/compiling.md"]
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -1,7 +1,11 @@
 """Seldom-used functions and methods that the table of operators cannot state."""
 
-import pytest
+import re
 
+import pytest
+import torch
+
+import rushlight
 from tests.programs import agrees, leaf, refused
 
 
@@ -45,3 +49,10 @@ def test_attention_takes_extra_keys_of_any_shape(t, shape):
     x, extra = leaf(t, 3, 2, 4), leaf(t, *shape)
     projections = leaf(t, 12, 4), None, extra, extra, False, 0.0, leaf(t, 4, 4), None
     return t.nn.functional.multi_head_attention_forward(x, x, x, 4, 2, *projections)
+
+
+def test_in_place_functions_are_those_of_pytorch():
+    ours, theirs = (
+        {n for n in dir(t) if re.fullmatch(r"[a-z]\w*_", n)} for t in (rushlight, torch)
+    )
+    assert {"relu_", "fill_"} <= ours <= theirs

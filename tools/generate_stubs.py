@@ -4,6 +4,7 @@ generate_stubs.py SOURCE_FOLDER STUB_FOLDER
 """
 
 import keyword
+import re
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -105,9 +106,13 @@ def homes(op: Operator, name: str) -> list[tuple[str, str]]:
 
 def main(root: Path, folder: Path) -> None:
     files: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    in_place_functions = re.findall(r"\w+", (root / "bindings/in_place_functions.h").read_text())
     for op in read_blocks(root / "ops")[0]:
         for alias in (op.name, *op.aliases):
+            is_method_only = re.fullmatch(r"[a-z]\w*_", alias) and alias not in in_place_functions
             for file, name in homes(op, alias):
+                if file == "_functions" and is_method_only:
+                    continue
                 files[file][name] += signatures(op, file == "_methods")
     for file, functions in files.items():
         lines = []

@@ -9,6 +9,7 @@
 
 #include "autograd/history.h"
 #include "bindings/casters.h"
+#include "bindings/in_place_functions.h"
 #include "bindings/parser.h"
 #include "bindings/results.h"
 #include "ops/forms.h"
@@ -204,7 +205,7 @@ class Namespaces {
         home.attr(name.c_str() + prefix.size()) = function;
       return;
     }
-    if (op.exposure & AsFunction) public_.attr(name.c_str()) = function;
+    if ((op.exposure & AsFunction) && !is_method_only(name)) public_.attr(name.c_str()) = function;
     if (op.exposure & AsMethod) {
       nb::handle& method = methods[name];
       if (!method) method = create_callable(name, true);
