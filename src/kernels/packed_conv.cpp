@@ -77,6 +77,9 @@ void convolve_depthwise(const ConvShape& shape, Images<const float> input, const
   const int64_t most = round_up(ceil_div(kValuesAtOnce, channels), 4);
   const int64_t step = axes[2].stride * input.step[2];
   const std::vector<Stretch> stretches = stretches_of(axes[2]);
+  const Epilogue rest{nullptr, epilogue.addend, epilogue.activation};
+  const bool only_bounds = !rest.addend.data && !rest.activation.curve && !rest.activation.bends();
+  const Activation bounds = only_bounds ? rest.activation : Activation{};
   const int64_t lines = shape.batch * axes[0].output * axes[1].output;
   parallel_for(lines, grain_for(length * channels * taps / 4), [&](int64_t begin, int64_t end) {
     const Scratch<int64_t> offsets(2 * taps);
@@ -102,8 +105,9 @@ void convolve_depthwise(const ConvShape& shape, Images<const float> input, const
           const int64_t pixels = std::min(most, stretch.count - x);
           const Matrix<float> sums = output.from(pixel, 0);
           loops.multiply_depthwise({pixels, channels, sample + x * step, step, weights, count / 2,
-                                    offsets.data(), sums.data});
-          loops.finish(sums, pixels, channels, epilogue.from(pixel, 0), sums);
+                                    offsets.data(), epilogue.bias, bounds.low, bounds.high,
+                                    sums.data});
+          if (!only_bounds) loops.finish(sums, pixels, channels, rest.from(pixel, 0), sums);
         }
       }
     }

@@ -107,6 +107,11 @@ struct Sums {
   HWY_INLINE void add(const float* from, int64_t stride) {
     each([&](Floats& x, int i, int64_t j) HWY_ATTR { x += load(from + i * stride + j); });
   }
+  HWY_INLINE void bound(float least, float most) {
+    const Floats low = splat(least);
+    const Floats high = splat(most);
+    each([&](Floats& x, int, int64_t) HWY_ATTR { x = at_most(at_least(x, low), high); });
+  }
   HWY_INLINE void write(float* to, int64_t stride) {
     each([&](Floats& x, int i, int64_t j) HWY_ATTR { store(to + i * stride + j, x); });
   }
@@ -131,9 +136,7 @@ HWY_INLINE void finish_tile(Sums<kRows, kVectors>& sums, const PanelProduct& p, 
     apply_curve(e.activation.curve, spilled, kRows * kCols);
     sums.each([&](Floats& x, int i, int64_t j) HWY_ATTR { x = load(spilled + i * kCols + j); });
   } else if (e.activation.bounds()) {
-    const Floats low = splat(e.activation.low);
-    const Floats high = splat(e.activation.high);
-    sums.each([&](Floats& x, int, int64_t) HWY_ATTR { x = at_most(at_least(x, low), high); });
+    sums.bound(e.activation.low, e.activation.high);
   }
   sums.write(c.data, c.row_stride);
 }
@@ -212,9 +215,35 @@ void multiply_few_rows(const PanelProduct& p) {
   for (; col < p.cols; col += kWidth, b += p.panel_stride) multiply_panel<kRows>(p, band, b, col);
 }
 
+// Two bands of four rows keep the multipliers busy; one of two cannot.
+HWY_INLINE bool take_next_rows(const PanelProduct& p, Band& band) {
+  band.first += band.count;
+  const int64_t left = p.rows - band.first;
+  band.count = left == 7 || left == 8 ? 4 : std::min<int64_t>(left, kTileRows);
+  if (left > 0) point_at_rows(p, band);
+  return left > 0;
+}
+
+HWY_INLINE void multiply_band(const PanelProduct& p, const Band& band, const float* b,
+                              int64_t col) {
+  if (band.count > 4) return multiply_panel<kTileRows>(p, band, b, col);
+  multiply_panel<4>(p, band, b, col);
+}
+
+// Where b is small, writing c is much of the work, and is quickest in the order of memory.
+void multiply_by_rows(const PanelProduct& p) {
+  for (Band band{{}, 0, 0, reinterpret_cast<const char*>(p.b), 0}; take_next_rows(p, band);) {
+    const float* b = p.b;
+    for (int64_t col = 0; col < p.cols; col += kWidth, b += p.panel_stride)
+      multiply_band(p, band, b, col);
+  }
+}
+
 void multiply(const PanelProduct& p) {
+  constexpr int64_t kSmall = 16384;
   if (p.rows == 1) return multiply_few_rows<1>(p);
   if (p.rows == 2) return multiply_few_rows<2>(p);
+  if (p.depth * p.cols <= kSmall && p.rows > p.depth) return multiply_by_rows(p);
   const auto bands = static_cast<uint32_t>(ceil_div(p.rows, kTileRows));
   Band band;
   band.ahead_step = (uint32_t{kWidth * sizeof(float)} + bands - 1) / bands;
@@ -222,15 +251,8 @@ void multiply(const PanelProduct& p) {
   for (int64_t col = 0; col < p.cols; col += kWidth, b += p.panel_stride) {
     const float* next = col + kWidth < p.cols ? b + p.panel_stride : p.next_panel;
     band.ahead = reinterpret_cast<const char*>(next ? next : b);
-    for (band.first = 0; band.first < p.rows; band.first += band.count) {
-      const int64_t left = p.rows - band.first;
-      band.count = left == 7 || left == 8 ? 4 : std::min<int64_t>(left, kTileRows);
-      point_at_rows(p, band);
-      if (band.count > 4) {
-        multiply_panel<kTileRows>(p, band, b, col);
-      } else {
-        multiply_panel<4>(p, band, b, col);
-      }
+    for (band.first = band.count = 0; take_next_rows(p, band);) {
+      multiply_band(p, band, b, col);
       band.ahead += band.ahead_step * p.depth;
     }
   }
@@ -302,6 +324,9 @@ HWY_INLINE void multiply_pixels(const PixelRun& run, int64_t pixel, int64_t chan
       x = hn::MulAdd(read(window + tap[0] + i * run.step + j), read(weights + j), x);
     });
   }
+  if (run.bias)
+    sums.each([&](Floats& x, int, int64_t j) HWY_ATTR { x += read(run.bias + channel + j); });
+  sums.bound(run.low, run.high);
   float* const to = run.output + pixel * run.channels + channel;
   if (kPartial) return store_partial(to, sums.at[0][0], run.channels - channel);
   sums.write(to, run.channels);

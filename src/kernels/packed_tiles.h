@@ -58,6 +58,11 @@ struct PixelRun {
   int64_t taps;
   // For each tap, its offset in a window and then that of its weights.
   const int64_t* offsets;
+  // May be null.
+  const float* bias;
+  // The bounds of the output.
+  float low;
+  float high;
   float* output;
 };
 
