@@ -1,15 +1,18 @@
 """Trains a small character-level GPT on Python's own reference manual, then lets it write.
 
-This is plain PyTorch. Run it on Rushlight with `python -m rushlight examples/gpt.py`.
+This is plain PyTorch. Run it on Rushlight with `python -m rushlight examples/gpt.py`, or on two
+ranks with `rushlight launch --nproc-per-node 2 examples/gpt.py`.
 """
 
 import argparse
 import importlib
 import math
+import os
 import time
 from pydoc_data.topics import topics
 
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
 from tqdm import tqdm
@@ -66,10 +69,13 @@ def train(model: GPT, text: Tensor, steps: int, batch_size: int) -> list[float]:
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, warm_then_cool)
     windows = text.unfold(0, model.context + 1, 1)
     device = next(model.parameters()).device
+    # Every rank draws the same batch, and learns from its share.
+    rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
+    replica = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
     losses = []
-    for _ in (progress := tqdm(range(steps), "Training", unit="step")):
-        batch = windows[torch.randint(len(windows), (batch_size,))].to(device)
-        loss = F.cross_entropy(model(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
+    for _ in (progress := tqdm(range(steps), "Training", unit="step", disable=rank > 0)):
+        batch = windows[torch.randint(len(windows), (batch_size,))[rank::ranks]].to(device)
+        loss = F.cross_entropy(replica(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
         optimizer.zero_grad()
         loss.backward()
         nn.utils.clip_grad_norm_(model.parameters(), 1.0)
@@ -77,6 +83,8 @@ def train(model: GPT, text: Tensor, steps: int, batch_size: int) -> list[float]:
         schedule.step()
         if device.type == "xla":
             importlib.import_module("torch_xla").sync()
+        if ranks > 1:
+            dist.all_reduce(loss := loss.detach() / ranks)
         losses.append(loss.item())
         progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
     return losses
@@ -94,6 +102,11 @@ def main() -> None:
     options = parser.parse_args()
     if options.steps < 1 or options.batch_size < 1:
         parser.error("--steps and --batch-size must be at least 1")
+    if (ranks := int(os.environ.get("WORLD_SIZE", os.environ.get("PMI_SIZE", 1)))) > 1:
+        if options.batch_size % ranks:
+            parser.error(f"--batch-size must divide among the {ranks} ranks")
+        dist.init_process_group("gloo")
+    speaks = ranks == 1 or dist.get_rank() == 0
 
     if options.device == "xla":
         importlib.import_module("torch_xla")
@@ -105,13 +118,16 @@ def main() -> None:
     if options.compile:
         model.compile()
     size = sum(parameter.numel() for parameter in model.parameters())
-    print(f"torch {torch.__version__}: {size:,} parameters, {len(manual):,} characters of text")
+    if speaks:
+        print(f"torch {torch.__version__}: {size:,} parameters, {len(manual):,} characters of text")
 
     start = time.perf_counter()
     losses = train(
         model, torch.tensor([codes[c] for c in manual]), options.steps, options.batch_size
     )
     seconds = time.perf_counter() - start
+    if not speaks:
+        return
     print(f"The loss went from {losses[0]:.2f} to {losses[-1]:.2f} in {seconds:.0f} s.")
     if options.print_losses:
         print("Losses:", *(f"{loss:.6f}" for loss in losses))

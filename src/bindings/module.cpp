@@ -8,6 +8,7 @@ namespace rushlight::python {
 void bind_autocast(nb::module_& module);
 void bind_autograd(nb::module_& module);
 void bind_buffers(nb::module_& module);
+void bind_commands(nb::module_& module);
 void bind_custom_function(nb::module_& module);
 void bind_distributed(nb::module_& module);
 void bind_compiled(nb::module_& module);
@@ -26,6 +27,7 @@ void bind_passes(nb::module_& module);
 void bind_profiler(nb::module_& module);
 void bind_pjrt(nb::module_& module);
 void bind_records(nb::module_& module);
+void bind_quantize(nb::module_& module);
 void bind_saved_tensors(nb::module_& module);
 void bind_settings(nb::module_& module);
 void bind_stablehlo(nb::module_& module);
@@ -72,11 +74,13 @@ NB_MODULE(_C, module) {
   bind_functionalization(module);
   bind_graph(module);
   bind_freeze(module);
+  bind_quantize(module);
   bind_fuser(module);
   bind_lazy(module);
   bind_compiled(module);
   bind_passes(module);
   bind_onnx(module);
+  bind_commands(module);
   bind_stablehlo(module);
   bind_pjrt(module);
 }

@@ -18,6 +18,7 @@
 
 #include "core/error.h"
 #include "core/host_unlocked.h"
+#include "core/uninterrupted.h"
 
 namespace rushlight {
 namespace {
@@ -30,6 +31,7 @@ HostLock host_lock;
 void (*interrupt_poll)() = nullptr;
 std::atomic<int> thread_count{0};
 thread_local bool inside_pool = false;
+thread_local bool is_quiet = false;
 
 void pause_core() {
 #if defined(__x86_64__)
@@ -228,7 +230,10 @@ void set_host_lock(HostLock lock) { host_lock = lock; }
 void set_interrupt_poll(void (*poll)()) { interrupt_poll = poll; }
 
 void poll_interrupt() {
-  if (interrupt_poll && !inside_pool) interrupt_poll();
+  if (interrupt_poll && !inside_pool && !is_quiet) interrupt_poll();
 }
+
+Uninterrupted::Uninterrupted() : was_quiet_(std::exchange(is_quiet, true)) {}
+Uninterrupted::~Uninterrupted() { is_quiet = was_quiet_; }
 
 }  // namespace rushlight

@@ -177,5 +177,6 @@ class _LinAlgError(RuntimeError): ...
 
 _VariableFunctions: Any
 _autograd: Any
+_distributed: Any
 _functionalization: Any
 _transforms: Any

@@ -13,6 +13,11 @@ COMMANDS = {
     "info": "show the version, the CPU's features, the threads and the optional packages",
     "check": "list the torch names that a program uses and Rushlight lacks",
     "profile": "run a program, show where its time goes, and write an HTML report",
+    "inspect": "show a saved model's methods, tensors and operators",
+    "run": "call a saved model on .npy files",
+    "bench": "measure a saved model's latency and throughput",
+    "export": "write a saved model as an ONNX file",
+    "launch": "run a program on several ranks, as torchrun does",
     "install": "install packages that depend on torch, without PyTorch",
 }
 

@@ -1,13 +1,42 @@
-"""What libraries ask about process groups. Rushlight has none, so each program runs alone."""
+"""torch.distributed: processes that compute together, over MPI. docs/scaling.md is its manual."""
 
-from rushlight._missing import missing_names
+# ruff: noqa: F401, F403
+import importlib as _importlib
+import os as _os
+from typing import Any as _Any
+
+from rushlight._missing import missing_name as _missing_name
+from rushlight.distributed._buckets import *
+from rushlight.distributed._collectives import *
+from rushlight.distributed._errors import *
+from rushlight.distributed._groups import *
+from rushlight.distributed._objects import *
+from rushlight.distributed._rendezvous import *
+from rushlight.distributed._stores import *
+from rushlight.distributed._tcp_store import *
+from rushlight.distributed._work import *
+
+_SUBMODULES = "algorithms checkpoint distributed_c10d elastic nn optim run".split()
 
 
 def is_available() -> bool:
+    """One rank needs no MPI, and more raise an error that says how to install it."""
+    return True
+
+
+def is_nccl_available() -> bool:
     return False
 
 
-is_initialized = is_gloo_available = is_mpi_available = is_nccl_available = is_available
-is_ucc_available = is_xccl_available = is_available
+is_gloo_available = is_mpi_available = is_available
+is_ucc_available = is_xccl_available = is_nccl_available
 
-__getattr__ = missing_names(__name__)
+
+def is_torchelastic_launched() -> bool:
+    return "TORCHELASTIC_RUN_ID" in _os.environ
+
+
+def __getattr__(name: str) -> _Any:
+    if name in _SUBMODULES:
+        return _importlib.import_module(f"{__name__}.{name}")
+    return _missing_name(__name__, name)

@@ -23,6 +23,10 @@ _HOMES = {
         "_op_builder": "XlaBuilder XlaOp XlaComputation _xla_op_create_builder _xla_op_param "
         "_xla_op_create _xla_op_build _xla_op_shape _xla_op_tensor_shape _xla_op_builder "
         "_xla_computation_text _xla_op_computation_from_module_proto _xla_user_computation",
+        "_collectives": "IrValue _xla_create_token _xla_all_reduce _xla_all_reduce_inplace "
+        "_xla_all_gather _xla_reduce_scatter _xla_all_to_all _xla_collective_permute "
+        "_xla_rendezvous _xla_set_replication_devices _xla_get_replication_devices "
+        "_xla_get_replication_devices_count",
         "_nms": "_xla_nms",
         "profiler": "profiler",
         "service": "_run_xrt_local_service",

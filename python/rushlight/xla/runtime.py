@@ -12,7 +12,8 @@ def _from_group(question: str, variable: str, default: int) -> int:
     distributed = sys.modules.get("rushlight.distributed")
     if distributed is not None and distributed.is_initialized():
         return int(getattr(distributed, question)())
-    return int(os.environ.get(variable, default))
+    from_mpiexec = os.environ.get("PMI_" + variable.removeprefix("WORLD_"), default)
+    return int(os.environ.get(variable, from_mpiexec))
 
 
 def world_size() -> int:

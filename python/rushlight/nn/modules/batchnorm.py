@@ -92,8 +92,13 @@ class _BatchNorm(_NormBase):
             self.num_batches_tracked.add_(1)
             if momentum is None:  # Every batch so far weighs the same.
                 momentum = 1 / float(self.num_batches_tracked)
+        return self._normalize(input, mean, variance, from_batch, momentum or 0.0)
+
+    def _normalize(
+        self, input: Tensor, mean: Any, variance: Any, from_batch: bool, momentum: float
+    ) -> Tensor:
         affine = self.weight, self.bias
-        return F.batch_norm(input, mean, variance, *affine, from_batch, momentum or 0.0, self.eps)
+        return F.batch_norm(input, mean, variance, *affine, from_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -109,7 +114,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Takes its statistics over all the processes of a group, and there is only this one."""
+    """Takes its statistics over all the ranks of a group, while it trains."""
 
     def __init__(
         self,
@@ -118,7 +123,7 @@ class SyncBatchNorm(_BatchNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        process_group: object = None,
+        process_group: Any = None,
         device: Any = None,
         dtype: Any = None,
         *,
@@ -131,6 +136,16 @@ class SyncBatchNorm(_BatchNorm):
     def _check_input_dim(self, input: Tensor) -> None:
         if input.dim() < 2:
             raise ValueError(f"SyncBatchNorm: expected at least 2D input, got {input.dim()}D")
+
+    def _normalize(
+        self, input: Tensor, mean: Any, variance: Any, from_batch: bool, momentum: float
+    ) -> Tensor:
+        dist, group = rushlight.distributed, self.process_group
+        if not self.training or not dist.is_initialized() or dist.get_world_size(group) == 1:
+            return super()._normalize(input, mean, variance, from_batch, momentum)
+        from rushlight.nn.parallel._batch_norm import batch_norm
+
+        return batch_norm(input, mean, variance, self.weight, self.bias, momentum, self.eps, group)
 
     @classmethod
     def convert_sync_batchnorm(cls, module: Module, process_group: object = None) -> Module:

@@ -1,9 +1,9 @@
-"""Wrappers that spread a module over devices, of which there is only the CPU."""
+"""Wrappers that spread a module over processes, or over devices, of which there is only one."""
 
+import importlib
 from collections.abc import Sequence
 from typing import Any
 
-from rushlight._missing import missing_names
 from rushlight.nn.modules import Module
 
 
@@ -25,4 +25,8 @@ class DataParallel(Module):
         return self.module(*inputs, **kwargs)
 
 
-__getattr__ = missing_names(__name__)
+def __getattr__(name: str) -> Any:
+    if name not in ("DistributedDataParallel", "distributed"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    home = importlib.import_module(f"{__name__}.distributed")
+    return getattr(home, name, home)

@@ -20,8 +20,10 @@ class DistributedSampler(Sampler[int]):
         seed: int = 0,
         drop_last: bool = False,
     ) -> None:
-        if num_replicas is None or rank is None:
-            raise RuntimeError("there is no process group to ask: pass num_replicas and rank")
+        if num_replicas is None:
+            num_replicas = rushlight.distributed.get_world_size()
+        if rank is None:
+            rank = rushlight.distributed.get_rank()
         if not 0 <= rank < num_replicas:
             raise ValueError(f"the rank must be from 0 to {num_replicas - 1}, not {rank}")
         self.dataset, self.num_replicas, self.rank = dataset, num_replicas, rank

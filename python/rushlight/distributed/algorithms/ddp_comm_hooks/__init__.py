@@ -1,0 +1,8 @@
+"""Communication hooks for DistributedDataParallel."""
+
+from rushlight._missing import missing_names
+from rushlight.distributed.algorithms.ddp_comm_hooks import default_hooks
+
+__all__ = ["default_hooks"]
+
+__getattr__ = missing_names(__name__)

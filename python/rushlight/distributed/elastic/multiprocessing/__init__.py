@@ -1,0 +1,1 @@
+"""The errors with which a launch ends."""

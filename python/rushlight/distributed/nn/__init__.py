@@ -1,0 +1,3 @@
+"""Collectives that autograd can follow."""
+
+from rushlight.distributed.nn.functional import *  # noqa: F403

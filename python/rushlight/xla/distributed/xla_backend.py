@@ -1,0 +1,1 @@
+"""Programs import this to register the "xla" backend, which torch.distributed knows already."""
