@@ -4,7 +4,7 @@
     frozen.py [MODEL ...]
 
 The sides take turns, and a time is the median of the turns. ONNX Runtime runs PyTorch's export.
-The share of the peak counts a convolution's products as written, so Winograd's method can pass 100%.
+The share of the peak counts products as written, so Winograd's method can take it past 100%.
 """
 
 import argparse
@@ -193,9 +193,8 @@ def main():
     if args.serve:
         return serve(args.names[0], args.serve)
     peak = 1e9 * args.peak if args.peak else peak_flops()
-    print(
-        f"{'The peak' if args.peak else 'A large product, as the peak,'} is {peak / 1e9:.0f} GFLOP/s"
-    )
+    source = "as given" if args.peak else "the rate of a large product"
+    print(f"The peak is taken as {peak / 1e9:.0f} GFLOP/s, {source}.")
     print(
         f"{'':16} {'ours ms':>9} {'torch ms':>9} {'ORT ms':>9} {'vs torch':>8} {'vs ORT':>8}"
         f" {'of peak':>7} trace and freeze s"

@@ -1,6 +1,7 @@
 #include "kernels/packed_conv.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "core/threads.h"
 #include "kernels/conv_methods.h"
@@ -65,13 +66,21 @@ std::vector<Stretch> stretches_of(const Axis& axis) {
   return stretches;
 }
 
+bool fits_in_lanes(const ConvShape& shape) {
+  const int64_t size = shape.in_channels;
+  const int64_t lanes = tiles<float>().lanes;
+  return size == shape.out_channels && size <= kLargestLaneGroup && lanes % size == 0 &&
+         shape.groups > 1 && 2 * shape.groups * size > lanes;
+}
+
 // The input's channels are contiguous.
-void convolve_depthwise(const ConvShape& shape, Images<const float> input, const float* weights,
-                        const Epilogue& epilogue, Matrix<float> output) {
+void convolve_in_lanes(const ConvShape& shape, Images<const float> input, const float* weights,
+                       const Epilogue& epilogue, Matrix<float> output) {
   constexpr int64_t kValuesAtOnce = 4096;
   const PackedTiles& loops = packed_tiles();
   const std::array<Axis, 3>& axes = shape.axes;
-  const int64_t channels = shape.groups;
+  const int64_t channels = output.row_stride;
+  const int64_t group = shape.in_channels;
   const int64_t length = axes[2].output;
   const int64_t taps = shape.count(&Axis::kernel);
   const int64_t most = round_up(ceil_div(kValuesAtOnce, channels), 4);
@@ -81,37 +90,39 @@ void convolve_depthwise(const ConvShape& shape, Images<const float> input, const
   const bool only_bounds = !rest.addend.data && !rest.activation.curve && !rest.activation.bends();
   const Activation bounds = only_bounds ? rest.activation : Activation{};
   const int64_t lines = shape.batch * axes[0].output * axes[1].output;
-  parallel_for(lines, grain_for(length * channels * taps / 4), [&](int64_t begin, int64_t end) {
-    const Scratch<int64_t> offsets(2 * taps);
-    for (int64_t line = begin; line < end; ++line) {
-      const int64_t plane = line / axes[1].output;
-      const Taps deep(axes[0], plane % axes[0].output);
-      const Taps down(axes[1], line % axes[1].output);
-      for (const Stretch& stretch : stretches) {
-        int64_t count = 0;
-        for (int64_t z = deep.first; z < deep.last; ++z) {
-          for (int64_t y = down.first; y < down.last; ++y) {
-            const int64_t row = (deep.start + z * axes[0].dilation) * input.step[0] +
-                                (down.start + y * axes[1].dilation) * input.step[1];
-            for (int64_t x = stretch.taps.first; x < stretch.taps.last; ++x) {
-              offsets[count++] = row + (stretch.taps.start + x * axes[2].dilation) * input.step[2];
-              offsets[count++] = ((z * axes[1].kernel + y) * axes[2].kernel + x) * channels;
+  parallel_for(
+      lines, grain_for(length * channels * group * taps / 4), [&](int64_t begin, int64_t end) {
+        const Scratch<int64_t> offsets(2 * taps);
+        for (int64_t line = begin; line < end; ++line) {
+          const int64_t plane = line / axes[1].output;
+          const Taps deep(axes[0], plane % axes[0].output);
+          const Taps down(axes[1], line % axes[1].output);
+          for (const Stretch& stretch : stretches) {
+            int64_t count = 0;
+            for (int64_t z = deep.first; z < deep.last; ++z) {
+              for (int64_t y = down.first; y < down.last; ++y) {
+                const int64_t row = (deep.start + z * axes[0].dilation) * input.step[0] +
+                                    (down.start + y * axes[1].dilation) * input.step[1];
+                for (int64_t x = stretch.taps.first; x < stretch.taps.last; ++x) {
+                  offsets[count++] =
+                      row + (stretch.taps.start + x * axes[2].dilation) * input.step[2];
+                  offsets[count++] = ((z * axes[1].kernel + y) * axes[2].kernel + x) * group;
+                }
+              }
+            }
+            const float* const sample = input.from(plane / axes[0].output, 0).data;
+            for (int64_t x = 0; x < stretch.count; x += most) {
+              const int64_t pixel = line * length + stretch.first + x;
+              const int64_t pixels = std::min(most, stretch.count - x);
+              const Matrix<float> sums = output.from(pixel, 0);
+              loops.multiply_in_lanes({pixels, channels, group, sample + x * step, step, weights,
+                                       taps * group, count / 2, offsets.data(), epilogue.bias,
+                                       bounds.low, bounds.high, sums.data});
+              if (!only_bounds) loops.finish(sums, pixels, channels, rest.from(pixel, 0), sums);
             }
           }
         }
-        const float* const sample = input.from(plane / axes[0].output, 0).data;
-        for (int64_t x = 0; x < stretch.count; x += most) {
-          const int64_t pixel = line * length + stretch.first + x;
-          const int64_t pixels = std::min(most, stretch.count - x);
-          const Matrix<float> sums = output.from(pixel, 0);
-          loops.multiply_depthwise({pixels, channels, sample + x * step, step, weights, count / 2,
-                                    offsets.data(), epilogue.bias, bounds.low, bounds.high,
-                                    sums.data});
-          if (!only_bounds) loops.finish(sums, pixels, channels, rest.from(pixel, 0), sums);
-        }
-      }
-    }
-  });
+      });
 }
 
 // For shapes that would leave most of a panel's lanes empty.
@@ -135,13 +146,21 @@ void convolve_unpacked(const ConvShape& shape, Images<const float> input, const 
 PackedFilters::PackedFilters(const ConvShape& shape, const float* filters) : filters_(filters) {
   const int64_t taps = shape.count(&Axis::kernel);
   const int64_t depth = shape.in_channels * taps;
-  const int64_t lanes = tiles<float>().lanes;
-  if (shape.in_channels == 1 && shape.out_channels == 1 && 2 * shape.groups > lanes) {
-    taps_ = std::make_unique<Scratch<float>>(taps * shape.groups);
-    tiles<float>().copy({filters, 1, taps}, taps, shape.groups, {taps_->data(), shape.groups, 1});
+
+  if (fits_in_lanes(shape)) {
+    const int64_t size = shape.in_channels;
+    const int64_t channels = shape.groups * size;
+    const int64_t lanes = tiles<float>().lanes;
+    taps_ = std::make_unique<Scratch<float>>(depth * round_up(channels, lanes));
+    for (int64_t c = 0; c < round_up(channels, lanes); ++c) {
+      for (int64_t k = 0; k < depth; ++k) {
+        const int64_t source = (c ^ (k % size)) * depth + c % size * taps + k / size;
+        (*taps_)[(c / lanes * depth + k) * lanes + c % lanes] = c < channels ? filters[source] : 0;
+      }
+    }
     return;
   }
-  if (2 * shape.out_channels <= lanes || DepthwiseConv<float>::suits(shape)) return;
+  if (DepthwiseConv<float>::suits(shape)) return;
   for (int64_t group = 0; group < shape.groups; ++group) {
     const Matrix<const float> matrix{filters + group * shape.out_channels * depth, 1, depth};
     panels_.push_back(std::make_unique<PackedMatrix>(matrix, depth, shape.out_channels));
@@ -153,31 +172,36 @@ void PackedFilters::convolve(const ConvShape& shape, Images<const float> input,
   const Matrix<float> pixels{output, shape.groups * shape.out_channels, 1};
   if (taps_) {
     if (input.channel == 1) {
-      return convolve_depthwise(shape, input, taps_->data(), epilogue, pixels);
+      return convolve_in_lanes(shape, input, taps_->data(), epilogue, pixels);
     }
     const Triple sizes = shape.sizes(&Axis::input);
-    const Scratch<float> copied(shape.count(&Axis::input) * shape.groups);
-    const Images<float> staged = channels_last(copied.data(), sizes, shape.groups);
+    const int64_t channels = pixels.row_stride;
+    const Scratch<float> copied(shape.count(&Axis::input) * channels);
+    const Images<float> staged = channels_last(copied.data(), sizes, channels);
     ConvShape one = shape;
     one.batch = 1;
     for (int64_t sample = 0; sample < shape.batch; ++sample) {
       const int64_t first = sample * shape.count(&Axis::output);
-      Staging<float>::copy(input.from(sample, 0), sizes, shape.groups, staged);
-      convolve_depthwise(one, staged, taps_->data(), epilogue.from(first, 0),
-                         pixels.from(first, 0));
+      Staging<float>::copy(input.from(sample, 0), sizes, channels, staged);
+      convolve_in_lanes(one, staged, taps_->data(), epilogue.from(first, 0), pixels.from(first, 0));
     }
     return;
   }
-  if (panels_.empty()) return convolve_unpacked(shape, input, filters_, epilogue, pixels);
+  if (panels_.empty() || (input.step[2] == 1 && RowConv<float>::suits(shape))) {
+    return convolve_unpacked(shape, input, filters_, epilogue, pixels);
+  }
 
   const Images<float> images = channels_last(output, shape.sizes(&Axis::output), pixels.row_stride);
-  bool is_done = true;
-  for (int64_t group = 0; is_done && group < shape.groups; ++group) {
-    const int64_t first = group * shape.out_channels;
-    is_done =
-        WinogradConv::forward(shape, input.from(0, group * shape.in_channels), *panels_[group],
-                              epilogue.from(0, first), images.from(0, first));
-  }
+  std::atomic<bool> is_done = true;
+  share_out(shape.groups, [&](int64_t begin, int64_t end) {
+    for (int64_t group = begin; is_done && group < end; ++group) {
+      const int64_t first = group * shape.out_channels;
+      if (!WinogradConv::forward(shape, input.from(0, group * shape.in_channels), *panels_[group],
+                                 epilogue.from(0, first), images.from(0, first))) {
+        is_done = false;
+      }
+    }
+  });
   if (!is_done) convolve_directly(shape, input, epilogue, pixels);
 }
 
@@ -187,15 +211,14 @@ void PackedFilters::convolve_directly(const ConvShape& shape, Images<const float
   const int64_t pixels = shape.count(&Axis::output);
   const int64_t taps = shape.count(&Axis::kernel);
   const auto multiply = [&](const Rows& rows, int64_t first_pixel) {
-    const auto multiply_groups = [&](int64_t begin, int64_t end) {
+    share_out(shape.groups, [&](int64_t begin, int64_t end) {
       for (int64_t group = begin; group < end; ++group) {
         const int64_t first = group * shape.out_channels;
         multiply_packed({rows.count, rows.values.moved(group * shape.in_channels), rows.gather},
                         PackedProduct{panels_[group].get(), output.from(first_pixel, first),
                                       epilogue.from(first_pixel, first)});
       }
-    };
-    share_out(shape.groups, multiply_groups);
+    });
   };
 
   const Patch whole(shape, channels, true);

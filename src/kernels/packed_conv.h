@@ -22,7 +22,8 @@ class PackedFilters {
                 float* output) const;
   // Whether the output may be the epilogue's addend.
   bool may_overwrite_addend(const ConvShape& shape) const {
-    return !panels_.empty() && shape.count(&Axis::kernel) == 1;
+    return !panels_.empty() && shape.count(&Axis::kernel) == 1 &&
+           shape.out_channels >= tiles<float>().lanes;
   }
 
  private:
@@ -33,7 +34,7 @@ class PackedFilters {
   // One for each group, unless they are too narrow.
   std::vector<std::unique_ptr<PackedMatrix>> panels_;
 
-  // For a depthwise convolution, a row of channels for each tap.
+  // Or, for groups that fit in a vector, a PixelRun's weights.
   std::unique_ptr<Scratch<float>> taps_;
 };
 

@@ -310,50 +310,80 @@ void multiply_batch(const PanelBatch& p) {
   }
 }
 
-// With kPartial, the one vector holds the last channels, which do not fill it.
-template <int kPixels, int kVectors, bool kPartial = false>
+// Lane i takes lane i ^ mask.
+HWY_INLINE Floats exchange_lanes(Floats x, int mask) {
+  const Ints lanes = hn::Xor(hn::Iota(IntTag(), 0), splat_int(mask));
+  return hn::TableLookupLanes(x, hn::IndicesFromVec(FloatTag(), lanes));
+}
+
+// Each input channel is multiplied in its own lane, once for each output of its group, and only the
+// sums change lanes. With kPartial, the one vector holds the last channels, which do not fill it.
+template <int kGroup, int kPixels, int kVectors, bool kPartial = false>
 HWY_INLINE void multiply_pixels(const PixelRun& run, int64_t pixel, int64_t channel) {
   const auto read = [&](const float* from) HWY_ATTR {
     return kPartial ? load_partial(from, run.channels - channel) : load(from);
   };
-  Sums<kPixels, kVectors> sums;
+  constexpr int kMasks = std::min(kGroup, 4);
   const float* const window = run.input + pixel * run.step + channel;
-  for (const int64_t *tap = run.offsets, *end = tap + 2 * run.taps; tap != end; tap += 2) {
-    const float* const weights = run.weights + tap[1] + channel;
-    sums.each([&](Floats& x, int i, int64_t j) HWY_ATTR {
-      x = hn::MulAdd(read(window + tap[0] + i * run.step + j), read(weights + j), x);
-    });
+  Sums<kPixels, kVectors> sums;
+  RUSHLIGHT_UNROLLED for (int first = 0; first < kGroup; first += kMasks) {
+    Sums<kPixels, kVectors> by_mask[kMasks];
+    for (const int64_t *tap = run.offsets, *end = tap + 2 * run.taps; tap != end; tap += 2) {
+      const float* const weights = run.weights + channel * run.depth + (tap[1] + first) * kLanes;
+      RUSHLIGHT_UNROLLED for (int m = 0; m < kMasks; ++m) {
+        by_mask[m].each([&](Floats& x, int i, int64_t j) HWY_ATTR {
+          const Floats weight = load(weights + j * run.depth + m * kLanes);
+          x = hn::MulAdd(read(window + tap[0] + i * run.step + j), weight, x);
+        });
+      }
+    }
+    RUSHLIGHT_UNROLLED for (int m = 0; m < kMasks; ++m) {
+      sums.each([&](Floats& x, int i, int64_t j) HWY_ATTR {
+        const Floats part = by_mask[m].at[i][j / kLanes];
+        x = first + m == 0 ? part : x + exchange_lanes(part, first + m);
+      });
+    }
   }
-  if (run.bias)
+  if (run.bias) {
     sums.each([&](Floats& x, int, int64_t j) HWY_ATTR { x += read(run.bias + channel + j); });
+  }
   sums.bound(run.low, run.high);
   float* const to = run.output + pixel * run.channels + channel;
   if (kPartial) return store_partial(to, sums.at[0][0], run.channels - channel);
   sums.write(to, run.channels);
 }
 
-template <int kPixels, int kVectors>
+template <int kGroup, int kPixels, int kVectors>
 HWY_INLINE void multiply_channels(const PixelRun& run, int64_t pixel) {
   int64_t c = 0;
   for (; c + kVectors * kLanes <= run.channels; c += kVectors * kLanes) {
-    multiply_pixels<kPixels, kVectors>(run, pixel, c);
+    multiply_pixels<kGroup, kPixels, kVectors>(run, pixel, c);
   }
-  for (; c + kLanes <= run.channels; c += kLanes) multiply_pixels<kPixels, 1>(run, pixel, c);
+  for (; kVectors > 1 && c + kLanes <= run.channels; c += kLanes) {
+    multiply_pixels<kGroup, kPixels, 1>(run, pixel, c);
+  }
   for (int i = 0; i < kPixels && c < run.channels; ++i) {
-    multiply_pixels<1, 1, true>(run, pixel + i, c);
+    multiply_pixels<kGroup, 1, 1, true>(run, pixel + i, c);
   }
 }
 
-void multiply_depthwise(const PixelRun& given) {
+template <int kGroup = 1>
+void multiply_in_lanes(const PixelRun& given) {
+  if constexpr (kGroup < std::min(kLanes, kLargestLaneGroup)) {
+    if (given.group > kGroup) return multiply_in_lanes<2 * kGroup>(given);
+  }
+  constexpr int kPixels = kGroup < 4 ? 4 : 2;
   const PixelRun run = given;
   int64_t pixel = 0;
-  for (; pixel + 4 <= run.pixels; pixel += 4) multiply_channels<4, 2>(run, pixel);
-  for (; pixel < run.pixels; ++pixel) multiply_channels<1, kLeastSums>(run, pixel);
+  for (; pixel + kPixels <= run.pixels; pixel += kPixels) {
+    multiply_channels<kGroup, kPixels, kGroup == 1 ? 2 : 1>(run, pixel);
+  }
+  for (; pixel < run.pixels; ++pixel) multiply_channels<kGroup, 1, kGroup == 1 ? 4 : 2>(run, pixel);
 }
 
 }  // namespace
 
-constexpr PackedTiles kPackedTiles{multiply, multiply_batch<>, multiply_depthwise, finish};
+constexpr PackedTiles kPackedTiles{multiply, multiply_batch<>, multiply_in_lanes<>, finish};
 
 }  // namespace rushlight::kernels::HWY_NAMESPACE::simd
 HWY_AFTER_NAMESPACE();

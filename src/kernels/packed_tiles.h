@@ -47,16 +47,24 @@ struct PanelBatch {
   int64_t ahead_size;
 };
 
-// Pixels of a depthwise convolution that meet the same taps. Channels are contiguous throughout.
+inline constexpr int64_t kLargestLaneGroup = 8;
+
+// Pixels that meet the same taps, in a depthwise convolution or another whose groups fit in a
+// vector. Channels are contiguous throughout.
 struct PixelRun {
   int64_t pixels;
   int64_t channels;
+  // The inputs of each group, and its outputs: a power of two.
+  int64_t group;
   const float* input;
   // From one pixel's window to the next.
   int64_t step;
+  // For each vector of channels, `depth` vectors: for each tap and each mask below `group`, the
+  // weight from each channel i to channel i ^ mask.
   const float* weights;
+  int64_t depth;
   int64_t taps;
-  // For each tap, its offset in a window and then that of its weights.
+  // For each tap, its offset in a window and then its place in the depth.
   const int64_t* offsets;
   // May be null.
   const float* bias;
@@ -70,7 +78,7 @@ struct PackedTiles {
   // Each sum runs in the order of its terms, whatever the tile that holds it.
   void (*multiply)(const PanelProduct& product);
   void (*multiply_batch)(const PanelBatch& batch);
-  void (*multiply_depthwise)(const PixelRun& run);
+  void (*multiply_in_lanes)(const PixelRun& run);
   // to = epilogue(sums), on contiguous rows. It may overwrite the sums, and they may be `to`.
   void (*finish)(Matrix<float> sums, int64_t rows, int64_t cols, const Epilogue& epilogue,
                  Matrix<float> to);

@@ -71,7 +71,7 @@ def random_convolution(draw):
     axes = draw.choice([1, 2, 2, 2, 3])
     groups, inputs, outputs = draw.choice(
         [(1, 3, 16), (1, 17, 35), (1, 70, 20), (1, 5, 1), (2, 16, 18), (8, 4, 4), (5, 1, 2)]
-        + [(3, 1, 1), (19, 1, 1), (72, 1, 1)]
+        + [(3, 1, 1), (19, 1, 1), (72, 1, 1), (11, 2, 2), (5, 4, 4), (3, 8, 8)]
     )
 
     def each(*choices):
@@ -99,8 +99,8 @@ def test_random_convolutions(simd_target, first):
         layer, images = random_convolution(random.Random(number))
         model = Model(lambda self, x, r: self.layer(x).add_(r * 1).relu_(), layer=layer)
         module = frozen(model, x := images(), layer(x).detach())
-        for x, arrange in [(x, rl.clone), (images(), channels_last)]:
-            example = arrange(x), rl.randn_like(layer(arrange(x)))
+        for batch in (x, channels_last(images())):
+            example = batch, rl.randn_like(layer(batch))
             assert_like_eager(module, model, *example)
             assert "PackedConvolution" in planned(module, *example)
 

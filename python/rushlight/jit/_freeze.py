@@ -35,7 +35,7 @@ def freeze(
 def run_frozen_optimizations(
     mod: object, optimize_numerics: bool = True, preserved_methods: Sequence[str] | None = None
 ) -> None:
-    """Removes idle dropout from a frozen module's `forward` and other methods, and folds weights."""
+    """Removes idle dropout from a frozen module's methods, and folds layers into weights."""
     compiled = _compiled("run_frozen_optimizations", mod)
     forward = ["forward"] if compiled._has_method("forward") else []
     for name in {*forward, *(preserved_methods or ())}:
