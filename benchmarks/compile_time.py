@@ -111,8 +111,13 @@ def scaled_residual(x, y):
     return torch.relu(x * 0.5 + y)
 
 
+def inside_a_model(function):
+    """Its inputs are then nobody else's, and a plan need not guard against changes to them."""
+    return lambda *inputs: function(*(x.clone() for x in inputs))
+
+
 def training():
-    print(f"\n{'forward and backward, us':34}{'eager':>9}{'graph':>9}")
+    print(f"\n{'forward and backward, us':26}{'eager':>10}{'graph':>9}{'inside a model':>26}")
     for rows in (1, 64, 4096):
         cases = {
             lstm_gates: [(rows, 1024), (rows, 256)],
@@ -127,13 +132,12 @@ def training():
                 for _ in range(calls):
                     torch.autograd.grad(run(*inputs), inputs, seed)
 
-            eager, graph = (
-                seconds(lambda run=run: run, steps, 5) / calls * 1e6
-                for run in (function, torch.jit.trace(function, tuple(inputs)))
-            )
-            print(
-                f"{function.__name__:20}{rows:>6} rows   {eager:9.1f}{graph:9.1f}{eager / graph:7.2f}x"
-            )
+            line = f"{function.__name__:16}{rows:>5} rows"
+            for eager in (function, inside_a_model(function)):
+                runs = eager, torch.jit.trace(eager, tuple(inputs))
+                before, after = (seconds(lambda r=r: r, steps, 5) / calls * 1e6 for r in runs)
+                line += f"{before:10.1f}{after:9.1f}{before / after:6.2f}x"
+            print(line)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,13 @@ import pytest
 from tests.programs import run_child
 
 ROOT = Path(__file__).parent.parent
-PAGES = ["README.md", "docs/autograd.md", "docs/compiling.md"]
+PAGES = [
+    "README.md",
+    "docs/autograd.md",
+    "docs/compiling.md",
+    "docs/passes.md",
+    "docs/scripting.md",
+]
 
 
 @pytest.mark.parametrize("page", PAGES)

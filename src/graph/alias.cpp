@@ -323,14 +323,17 @@ struct AliasAnalysis::State {
     if (!is_flat) closed(in, node.output());
   }
 
+  void analyze_constant(Slots& in, const Value* value) {
+    if (value->constant()->is_none()) entry(in, value).is_known = true;
+    define(in, value);
+    hold_constant(entry(in, value), *value->constant());
+  }
+
   void analyze(Slots& in, const Node& node) {
     if (&in == &slots) current = &node;
+    if (node.is("prim::Constant")) return analyze_constant(in, node.output());
+    const bool is_new = !node.outputs().empty() && !entry(in, node.output()).is_known;
     for (const Value* output : node.outputs()) define(in, output);
-    if (node.is("prim::Constant")) {
-      const Datum* datum = node.find("value");
-      if (datum) hold_constant(closed(in, node.output()), *datum);
-      return;
-    }
     const Effects effects = own_effects(node);
     if (effects.has_side_effects) side_effects.insert(extent_of(*current).first);
     if (effects.is_opaque) {
@@ -340,7 +343,7 @@ struct AliasAnalysis::State {
     } else if (const Datum* subgraph = node.find("Subgraph")) {
       analyze_subgraph(in, node, *subgraph->graph());
     } else if (node.is("prim::ListConstruct") || node.is("prim::TupleConstruct")) {
-      analyze_construction(in, node);
+      if (is_new) analyze_construction(in, node);
     } else if (node.is("prim::SetAttr")) {
       flow(in, node.input(0), node.input(1));
       write(closed(in, node.input(0)).containers);

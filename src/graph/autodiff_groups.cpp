@@ -1,14 +1,15 @@
 // Differentiable graphs: how they are found, and how a pointwise one becomes one node of autograd.
 //
 // Its backward graph is traced from the formulas, once for each combination of dtypes. It computes
-// again what it needs from the inputs, so the forward kernel writes nothing but its result. Every
-// gradient keeps the result's shape to the end, where the engine sums it for a broadcast input.
+// again what it needs from the inputs and the result, so the forward kernel writes nothing but its
+// result. Every gradient keeps the result's shape to the end, where the engine sums it for a
+// broadcast input.
 #include <algorithm>
 #include <exception>
 #include <mutex>
 #include <unordered_map>
 
-#include "autograd/engine.h"
+#include "autograd/history.h"
 #include "autograd/saved_tensor.h"
 #include "graph/alias.h"
 #include "graph/autodiff.h"
@@ -18,7 +19,7 @@
 #include "graph/passes/passes.h"
 #include "graph/subgraph.h"
 #include "graph/tracer.h"
-#include "ops/define.h"
+#include "ops/pointwise.h"
 
 namespace rushlight::graph {
 namespace {
@@ -27,6 +28,8 @@ constexpr std::string_view kKind = "prim::DifferentiableGraph";
 constexpr size_t kMaxGroupNodes = 32;
 // More combinations of dtypes than this run operator by operator.
 constexpr size_t kMaxBackwards = 16;
+// Fusing this many operators saves about what the copy of one input costs.
+constexpr int64_t kOperatorsPerCopy = 4;
 
 // A formula may branch on a number, so the trace holds only for that one.
 bool is_pointwise(const Node& node) {
@@ -44,18 +47,29 @@ bool is_groupable(const Node& node, bool pointwise_only) {
          node.output()->type.is_tensor() && is_pure(node);
 }
 
+// Such as tanh: autograd keeps its result, which a group has to compute again, at some cost.
+bool is_dear_to_repeat(const Node& node) {
+  const OpDef& op = *tensor_op_of(node);
+  const auto is_result = [](Source source) { return source.kind == Source::Output; };
+  return op.pointwise->cost > 1 && std::ranges::any_of(op.sources, is_result);
+}
+
 // The root and the nodes that serve it alone, in order.
 std::vector<Node*> expression_of(Node* root, const AliasAnalysis& aliases, bool pointwise_only) {
   std::vector<Node*> nodes{root};
+  bool repeats_one = false;
   std::unordered_map<const Value*, size_t> uses_inside;
   for (size_t i = 0; i < nodes.size(); ++i) {
     for (const Value* input : nodes[i]->inputs()) {
       Node* source = input->node();
-      if (++uses_inside[input] == input->uses().size() && nodes.size() < kMaxGroupNodes &&
-          source->block() == root->block() && is_groupable(*source, pointwise_only) &&
-          aliases.can_move(*source, *root)) {
-        nodes.push_back(source);
+      if (++uses_inside[input] < input->uses().size() || nodes.size() >= kMaxGroupNodes ||
+          source->block() != root->block() || !is_groupable(*source, pointwise_only) ||
+          !aliases.can_move(*source, *root)) {
+        continue;
       }
+      if (pointwise_only && is_dear_to_repeat(*source) && std::exchange(repeats_one, true))
+        continue;
+      nodes.push_back(source);
     }
   }
   std::sort(nodes.begin(), nodes.end(),
@@ -75,9 +89,11 @@ enum class Keeping : uint8_t {
 
 struct Backward {
   std::vector<uint8_t> key;
-  // Null if the formulas are not pointwise. It takes the result's gradient and the kept inputs.
+  // Null if the formulas are not pointwise. It takes the result's gradient, the kept inputs, and
+  // the result if that is kept.
   std::shared_ptr<const Executor> executor;
   std::vector<Keeping> keeping;
+  bool keeps_result = false;
   std::vector<int64_t> inputs_with_gradient;
 };
 
@@ -96,13 +112,15 @@ class Group {
  public:
   explicit Group(const std::shared_ptr<Graph>& body) : body_(body), plain_(*body), fused_(body) {
     const std::vector<Node*> nodes = body->block().nodes();
-    is_pointwise_ = body->outputs().size() == 1 &&
+    for (const Node* node : nodes) operator_count_ += !node->is("prim::Constant");
+    is_pointwise_ = body->outputs().size() == 1 && is_pointwise(*body->outputs()[0]->node()) &&
                     std::all_of(nodes.begin(), nodes.end(), [](const Node* node) {
                       return node->is("prim::Constant") || is_pointwise(*node);
                     });
   }
 
   bool is_pointwise_expression() const { return is_pointwise_; }
+  int64_t operator_count() const { return operator_count_; }
   const Program& plain() const { return plain_; }
   const Executor& fused() const { return fused_; }
 
@@ -161,6 +179,8 @@ class Group {
     }
     erase_shapes(*graph);
 
+    backward.keeps_result = graph->inputs().back()->is_used();
+    if (!backward.keeps_result) graph->block().param_node()->erase_output(std::ssize(inputs) + 1);
     backward.keeping.resize(inputs.size(), Keeping::Unchanged);
     for (const int64_t input : derivative.captured_inputs)
       backward.keeping[input] = Keeping::Itself;
@@ -191,9 +211,10 @@ class Group {
       examples.emplace_back(
           example_for(input.tensor(), graph->block().add_input(TypeKind::Tensor)));
     }
-    const Data outputs = Program(*derivative.forward).run(examples);
+    Data outputs = Program(*derivative.forward).run(examples);
     if (!is_inexact(outputs[0].tensor().dtype())) return nullptr;
     Data given{example_for(outputs[0].tensor(), seed)};
+    outputs[0] = example_for(outputs[0].tensor(), graph->block().add_input(TypeKind::Tensor));
     for (const int64_t input : derivative.captured_inputs) given.push_back(examples[input]);
     for (const int64_t output : derivative.captured_outputs) given.push_back(outputs[output]);
     for (const Datum& gradient : Program(*derivative.backward).run(std::move(given))) {
@@ -206,6 +227,7 @@ class Group {
   Program plain_;
   Executor fused_;
   bool is_pointwise_ = false;
+  int64_t operator_count_ = 0;
   mutable std::mutex mutex_;
   mutable std::vector<std::shared_ptr<const Backward>> backwards_;
 };
@@ -244,30 +266,52 @@ Groups& groups() {
   return instance;
 }
 
+// Whether input i has to be copied to be kept.
+bool needs_copy(const Backward& backward, const Data& inputs, uint64_t owned, size_t i) {
+  return backward.keeping[i] == Keeping::Unchanged &&
+         ((owned >> i & 1) || inputs[i].tensor().impl()->is_inference);
+}
+
+bool copies_too_much(const Group& group, const Backward& backward, const Data& inputs,
+                     uint64_t owned) {
+  int64_t largest = 0;
+  int64_t copied = 0;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    largest = std::max(largest, inputs[i].tensor().numel());
+    if (needs_copy(backward, inputs, owned, i)) copied += inputs[i].tensor().numel();
+  }
+  return copied * kOperatorsPerCopy > largest * group.operator_count();
+}
+
 class GroupNode final : public autograd::Node {
  public:
-  GroupNode(std::shared_ptr<const Group> group, std::shared_ptr<const Backward> backward,
-            const Data& inputs, uint64_t owned)
-      : group_(std::move(group)), backward_(std::move(backward)) {
+  GroupNode(std::shared_ptr<const Backward> backward, const Data& inputs, uint64_t owned)
+      : backward_(std::move(backward)) {
     const NoGrad unrecorded;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = inputs[i].tensor();
-      add_edge(autograd::gradient_edge(input));
-      specs_.emplace_back(input);
-      const Keeping keeping = backward_->keeping[i];
-      if (keeping == Keeping::Nothing) continue;
-      const bool copies =
-          keeping == Keeping::Unchanged && ((owned >> i & 1) || input.impl()->is_inference);
-      kept_.emplace_back(copies ? clone(input) : input, *this);
+      const bool is_reached =
+          Ints(backward_->inputs_with_gradient).contains(static_cast<int64_t>(i));
+      add_edge(is_reached ? autograd::gradient_edge(input) : autograd::Edge());
+      if (backward_->keeping[i] == Keeping::Nothing) continue;
+      const bool copies = needs_copy(*backward_, inputs, owned, i);
+      const Tensor kept = copies ? clone(input) : input;
+      // Higher derivatives reach the input through the copy.
+      if (copies && edges()[i].node) autograd::set_history(kept, edges()[i]);
+      kept_.emplace_back(kept, *this);
     }
+  }
+
+  void make_history_of(const Tensor& result) {
+    autograd::set_history(result, {Ref<autograd::Node>(this), add_output(result)});
+    if (backward_->keeps_result) kept_.emplace_back(result, *this);
   }
 
   autograd::Grads apply(autograd::Grads grads, Span<bool> /*needed*/) override {
     autograd::Grads results(edges().size());
     if (!grads[0].defined()) return results;
-    Data inputs{grads[0]};
+    Data inputs{std::move(grads[0])};
     for (const autograd::SavedTensor& tensor : kept_) inputs.emplace_back(tensor.unpack(*this));
-    if (is_grad_enabled()) return recorded_gradients(inputs);
     const Data gradients = backward_->executor->run(std::move(inputs));
     for (size_t i = 0; i < gradients.size(); ++i) {
       results[backward_->inputs_with_gradient[i]] = gradients[i].optional_tensor();
@@ -282,33 +326,7 @@ class GroupNode final : public autograd::Node {
   std::string name() const override { return "DifferentiableGraphBackward"; }
 
  private:
-  // For higher derivatives: runs the expression again, operator by operator, and differentiates
-  // that.
-  autograd::Grads recorded_gradients(const Data& given) const {
-    Data inputs;
-    std::vector<Tensor> leaves;
-    for (int64_t i = 0, next = 1; i < edges().size(); ++i) {
-      const bool is_kept = backward_->keeping[i] != Keeping::Nothing;
-      Tensor input =
-          is_kept ? shallow_copy(given[next++].tensor()) : autograd::zeros_for(specs_[i]);
-      if (edges()[i].node) {
-        autograd::set_history(input, edges()[i]);
-        input = leaves.emplace_back(alias(input));
-      }
-      inputs.emplace_back(std::move(input));
-    }
-    const Tensor output = group_->plain().run(std::move(inputs))[0].tensor();
-    const std::vector<Tensor> found = autograd::grad(output, leaves, given[0].tensor(), {{}, true});
-    autograd::Grads results;
-    for (int64_t i = 0, next = 0; i < edges().size(); ++i) {
-      results.push_back(edges()[i].node ? found[next++] : Tensor());
-    }
-    return results;
-  }
-
-  std::shared_ptr<const Group> group_;
   std::shared_ptr<const Backward> backward_;
-  SmallVector<Spec, 3> specs_;
   SmallVector<autograd::SavedTensor, 3> kept_;
 };
 
@@ -326,12 +344,14 @@ Data run_group(const std::shared_ptr<const Group>& group, uint64_t owned, Data i
   if (!is_grad_enabled() || !(layers & bit(Layer::Autograd)))
     return group->fused().run(std::move(inputs));
   std::shared_ptr<const Backward> backward = group->backward_for(inputs);
-  if (!backward || !backward->executor) return group->plain().run(std::move(inputs));
+  if (!backward || !backward->executor || copies_too_much(*group, *backward, inputs, owned)) {
+    return group->plain().run(std::move(inputs));
+  }
 
-  const auto node = make_ref<GroupNode>(group, std::move(backward), inputs, owned);
+  const auto node = make_ref<GroupNode>(std::move(backward), inputs, owned);
   const NoGrad unrecorded;
   Data outputs = group->fused().run(std::move(inputs));
-  autograd::set_history(outputs[0].tensor(), {node, node->add_output(outputs[0].tensor())});
+  node->make_history_of(outputs[0].tensor());
   return outputs;
 }
 
@@ -341,7 +361,10 @@ Data run_group(const std::shared_ptr<const Group>& group, uint64_t owned, Data i
 Operation prepare_differentiable_graph(const Node& node) {
   const Datum* stated = node.find("owned");
   const uint64_t owned = stated ? stated->integer() : ~uint64_t{0};
-  const std::shared_ptr<const Group> group = groups().make(node.get("Subgraph").graph());
+  const std::shared_ptr<Graph>& body = node.get("Subgraph").graph();
+  check(body->inputs().size() == node.inputs().size(), "a {} must have its subgraph's inputs",
+        kKind);
+  const std::shared_ptr<const Group> group = groups().make(body);
   if (node.inputs().size() > 63) {
     return [group](Call& call) { call.give_all(group->plain().run(call.inputs())); };
   }

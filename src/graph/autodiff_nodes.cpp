@@ -147,7 +147,7 @@ class GradientOf {
       } else if (source.kind == Source::Needed) {
         kept.emplace_back(autograd::targets_among(gradient, needed_));
       } else if (source.kind == Source::Output) {
-        kept.emplace_back(next().optional_tensor());
+        kept.emplace_back(results_ > 1 ? next().optional_tensor() : next().tensor());
       } else if (source.kind == Source::Outputs) {
         kept.emplace_back(Tensors(next().tensors()));
       } else {

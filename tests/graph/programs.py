@@ -99,6 +99,8 @@ class Features:
     containers: bool = True
     random: bool = True
     no_grad: bool = True
+    # Shapes that change in place, lists of views, optional values, `while` and early returns.
+    rare: bool = False
     statements: int = 12
 
 
@@ -215,6 +217,45 @@ class Writer:
             kind = self.random.choice([LIST, LIST, PAIR, TABLE])
             self.define(kind, forms[kind].format(first, second))
 
+    def rarity(self):
+        first, second, row = self.variable(MATRIX), self.variable(MATRIX), self.variable(VECTOR)
+        self.count += 1
+        own = f"r{self.count}"
+        lines = [
+            [f"{first}.t_()"],
+            [
+                f"{first}.unsqueeze_(0)",
+                f"{own} = {first}.size()",
+                f"{first}.squeeze_(0)",
+                f"n += len({own}) - 3",
+            ],
+            [f"{first}[{second} > 0.123] = 0.5"],
+            [f"{first}.narrow(1, 1, 2).mul_(0.5)"],
+            [f"{first}.view_as({first}).diagonal().add_({row} * 0.5)"],
+            [f"torch.einsum('ij->ji', [{first}])[0].mul_(0.5)"],
+            [f"{first}.detach().mul_(0.5)"],
+            [f"{own}, _ = {first}.chunk(2)", f"{own}.mul_(0.5)"],
+            [f"for {own} in {first}.unbind(1):", f"    {row} = ({row} + {own}).tanh()"],
+            [f"for {own} in [{first}, {second}] * (n % 2):", f"    {own}.mul_(0.5)"],
+            [f"{own} = {first} if flag else None", f"if {own} is not None:", f"    {own}.neg_()"],
+            [
+                f"{own} = [1, 0]",
+                f"if {self.condition()}:",
+                f"    {own}.reverse()",
+                f"{first} = {second}.permute({own})",
+            ],
+            [
+                f"{own} = 0",
+                f"while {own} < n:",
+                f"    {first}[{own} % 4] += 0.25",
+                f"    {own} += 1",
+            ],
+            [f"{own} = {first}.float() * 1", f"{own}.add_({second})", f"{first} = {own}.double()"],
+            [f"if {self.integer()} == 2:", f"    return {first}, {row}, {second}, {first} * 2"],
+        ]
+        for line in self.random.choice(lines):
+            self.emit(line)
+
     def condition(self):
         return self.random.choice(
             [
@@ -259,6 +300,7 @@ class Writer:
             self.assignment: 5,
             self.write: 3 * features.mutation,
             self.container: 2 * features.containers,
+            self.rarity: 3 * features.rare,
             self.branch: nests * features.control_flow,
             self.loop: nests * features.control_flow,
             lambda: self.block("with torch.no_grad():"): 0.1 * (self.depth == 1) * features.no_grad,

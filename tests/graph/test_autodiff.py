@@ -124,7 +124,7 @@ class TestDifferentiate:
 
 
 def gate(x, b):
-    return t.sigmoid(x + b) * x.tanh() + 1
+    return t.sigmoid(x * b + b) * x.sin() + 1
 
 
 def gradients(function, inputs, order=1):
@@ -174,7 +174,7 @@ class TestPlans:
 
     def test_an_input_may_change_where_autograd_allows_it(self):
         def f(x, b):
-            return (x + b).tanh().exp()
+            return (((x + b).sin() * 2 + 1).cos() * 3 + 1).tanh()
 
         def after_a_change(function):
             x, b = leaves((3,), (3,))
@@ -183,6 +183,7 @@ class TestPlans:
             x.add_(1)
             return t.autograd.grad(result.sum(), b)
 
+        assert t.jit.script(f)(*leaves((3,), (3,))).grad_fn.name() == "DifferentiableGraphBackward"
         assert_close(after_a_change(t.jit.script(f)), after_a_change(f))
 
     def test_and_not_where_it_does_not(self):
@@ -194,6 +195,16 @@ class TestPlans:
         x.detach().add_(1)
         with pytest.raises(RuntimeError, match="modified by an inplace"):
             result.sum().backward()
+
+    def test_an_input_that_is_only_compared_stays_out_of_backward(self):
+        def f(x, b):
+            return (x > 0) * b * b + 1
+
+        x, b = leaves((3,), (3,))
+        compared = x.exp()
+        t.jit.script(f)(compared, b).sum().backward()
+        compared.sum().backward()
+        assert_close((x.grad, b.grad), (compared, (compared > 0) * b * 2))
 
     def test_a_result_is_on_the_path_to_those_made_from_it(self):
         def f(x):
@@ -238,23 +249,24 @@ class TestPlans:
         assert_close(train(t.jit.script), train(lambda model: model))
 
 
-def pointwise_names():
-    names = """abs acos asinh atan cos cosh erf exp expm1 log log1p log2 neg reciprocal relu rsqrt
-    sigmoid sign sin sinh sqrt tan tanh floor frac sinc lgamma erfinv add sub mul div pow atan2 hypot
-    maximum minimum fmod remainder logaddexp xlogy copysign"""
-    return names.split()
+UNARY = """abs acos asinh atan cos cosh erf exp expm1 log log1p log2 neg reciprocal relu rsqrt
+sigmoid sign sin sinh sqrt tan tanh floor frac sinc lgamma erfinv"""
+BINARY = "add sub mul div pow atan2 hypot maximum minimum fmod remainder logaddexp xlogy copysign"
 
 
-@pytest.mark.parametrize("name", pointwise_names())
+@pytest.mark.parametrize("name", [*UNARY.split(), *BINARY.split()])
 def test_each_formula_in_a_plan(name):
     operator = getattr(t, name)
-    is_binary = pointwise_names().index(name) >= pointwise_names().index("add")
+    is_binary = name in BINARY.split()
 
     def f(x, y):
-        inner = operator(x * 0.5, y) if is_binary else operator(x * 0.5)
-        return inner * y + 1
+        x, y = x.clone(), y.clone()
+        return (operator(x * 0.5, y) if is_binary else operator(x * 0.5)) * y + 1
 
     traced = t.jit.trace(f, (t.rand(2), t.rand(2)))
     for shapes in [[(3, 5), (5,)], [(1,), (2, 1)]]:
         inputs = [(t.rand(shape, dtype=t.float64) + 0.1).requires_grad_() for shape in shapes]
-        assert_close(gradients(traced, inputs), gradients(f, inputs))
+        assert_close(gradients(traced, inputs, 2), gradients(f, inputs, 2))
+    # A step function's zeros are made for given sizes, so it runs operator by operator.
+    is_fused = traced(*inputs).grad_fn.name() == "DifferentiableGraphBackward"
+    assert is_fused == (name not in ("sign", "floor", "copysign"))

@@ -172,10 +172,7 @@ class TestConstants:
     def test_numbers_tensors_and_branches_fold(self):
         def f(x):
             scale = t.ones(4) * (2 + 3)
-            if 2 * 3 > 5:
-                x = x * scale
-            else:
-                x = x - 1
+            x = x * scale if bool(scale.sum() > 5) else x - 1
             for _ in range(0):
                 x = x.exp()
             return x

@@ -1,4 +1,4 @@
-"""Random programs equal eager mode after each pass, after all of them, and once saved and loaded."""
+"""Random programs equal eager mode after each pass, after all, and once saved and loaded."""
 
 import contextlib
 import io
@@ -10,7 +10,8 @@ from rushlight import _C
 from tests.graph import programs
 from tests.graph.test_passes import function_of
 
-QUICK_SEEDS = range(40)
+# The last two change the shape of x[:] in place.
+QUICK_SEEDS = [*range(40), 1251, 1371]
 SLOW_SEEDS = range(40, 1000)
 
 
@@ -36,7 +37,8 @@ PASSES = {
     name: in_place(name)
     for name in """inline inline_fork_wait constant_propagation peephole loop_unrolling
     constant_pooling cse dce canonicalize_ops remove_expands fuse_linear remove_inplace_ops
-    lower_all_tuples create_autodiff_subgraphs specialize_autogradzero erase_shape_information""".split()
+    lower_all_tuples create_autodiff_subgraphs specialize_autogradzero
+    erase_shape_information""".split()
 } | {
     "canonicalize": lambda graph, seed: _C._jit_pass_canonicalize(graph),
     "complete_shape_analysis": analyze_shapes,
@@ -93,7 +95,9 @@ def check_program(seed, features=None):
 
 def features_for(seed):
     """A third of the programs are short and a sixth never write, so that more have gradients."""
-    return programs.Features(statements=5 if seed % 3 == 1 else 12, mutation=seed % 6 != 2)
+    return programs.Features(
+        statements=5 if seed % 3 == 1 else 12, mutation=seed % 6 != 2, rare=seed % 2 == 1
+    )
 
 
 def test_quick_seeds():

@@ -19,7 +19,9 @@ bool is_fixed(const Datum& datum, TensorWork work) {
   const auto holds = [&](const Datum& item) { return is_fixed(item, work); };
   switch (datum.kind()) {
     case DatumKind::Tensor:
-      return work != TensorWork::None && !datum.tensor().requires_grad();
+      // Work on a quantized weight would leave floats of four times its size.
+      return work != TensorWork::None && !datum.tensor().requires_grad() &&
+             !datum.tensor().is_quantized();
     case DatumKind::List:
     case DatumKind::Tuple:
       return std::ranges::all_of(datum.items(), holds);

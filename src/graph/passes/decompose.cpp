@@ -1,6 +1,7 @@
 // Opens composites, by tracing their decompositions on the meta device.
 #include <algorithm>
 #include <exception>
+#include <unordered_set>
 
 #include "autograd/record.h"
 #include "graph/alias.h"
@@ -32,10 +33,22 @@ bool needs_grad(const Node& node) {
 Tensor example_of(const Type& type) {
   if (!type.is_tensor()) return {};
   const TensorFacts& facts = type.facts();
-  if (!facts.dtype || !facts.sizes || Ints(*facts.sizes).contains(kUnknownSize)) return {};
-  const Options options(*facts.dtype, DeviceType::Meta);
-  return facts.strides ? allocate_strided(*facts.sizes, *facts.strides, options)
-                       : allocate(*facts.sizes, options);
+  if (!facts.dtype || !facts.sizes || !facts.strides || Ints(*facts.sizes).contains(kUnknownSize))
+    return {};
+  return allocate_strided(*facts.sizes, *facts.strides, Options(*facts.dtype, DeviceType::Meta));
+}
+
+// The alias groups in which a tensor may take on another shape, of which its type says nothing.
+std::unordered_set<int> reshaped_groups(const Graph& graph, const AliasAnalysis& aliases) {
+  std::unordered_set<int> groups;
+  for (const Node* node : graph.block().all_nodes()) {
+    const OpDef* op = tensor_op_of(*node);
+    if (op && (op->is_view || op->form == Form::Out || op->schema.name == "set_" ||
+               op->schema.name.starts_with("resize"))) {
+      aliases.for_each_written_group(*node, [&](int group) { groups.insert(group); });
+    }
+  }
+  return groups;
 }
 
 // One node's decomposition, as a graph of the tensors that it takes.
@@ -120,28 +133,43 @@ class Opening {
 
 Operation prepare_check_facts(const Node& node) {
   check(node.inputs().size() == 1 && node.outputs().empty(), "{} takes one tensor", node.kind());
-  return [dtype = dtype_coded(node.get("dtype").integer()),
-          sizes = node.get("sizes").ints()](Call& call) {
+  return [dtype = dtype_coded(node.get("dtype").integer()), sizes = node.get("sizes").ints(),
+          strides = node.get("strides").ints()](Call& call) {
     const Tensor& tensor = call[0].tensor();
-    check(tensor.dtype() == dtype && tensor.sizes() == Ints(sizes),
-          "the graph was decomposed for a {} tensor of shape {}, but got a {} one of shape {}",
-          dtype, Ints(sizes), tensor.dtype(), tensor.sizes());
+    check(tensor.dtype() == dtype && tensor.sizes() == Ints(sizes) &&
+              tensor.strides() == Ints(strides),
+          "the graph was decomposed for a {} tensor of shape {} and strides {}, but got {}, {} and "
+          "{}",
+          dtype, Ints(sizes), Ints(strides), tensor.dtype(), tensor.sizes(), tensor.strides());
   };
 }
 
 void decompose_ops(Graph& graph, Keeps keeps) {
   const AliasAnalysis aliases(graph);
+  const std::unordered_set<int> reshaped = reshaped_groups(graph, aliases);
+  // All are traced before any is replaced, since the groups hold only until the first edit.
+  std::vector<std::pair<Node*, Opening>> openings;
   for (Node* node : graph.block().all_nodes()) {
     const OpDef* op = tensor_op_of(*node);
     if (!op || !can_open(*op, keeps, needs_grad(*node))) continue;
+    bool is_steady = true;
+    for (const Value* input : node->inputs()) {
+      aliases.for_each_group(input, [&](int group) { is_steady &= !reshaped.contains(group); });
+    }
     Opening opening;
-    if (!opening.trace(*node, aliases, keeps)) continue;
+    if (is_steady && opening.trace(*node, aliases, keeps))
+      openings.emplace_back(node, std::move(opening));
+  }
+  // From last to first, so that the tensors which an opening takes are still there.
+  for (auto at = openings.rbegin(); at != openings.rend(); ++at) {
+    const auto& [node, opening] = *at;
     const InsertBefore here(node);
     for (Value* tensor : opening.tensors()) {
       if (tensor->constant()) continue;
       graph.insert("prim::CheckFacts", tensor)
           ->set("dtype", code_of(*tensor->type.facts().dtype))
-          ->set("sizes", Datum::ints(*tensor->type.facts().sizes));
+          ->set("sizes", Datum::ints(*tensor->type.facts().sizes))
+          ->set("strides", Datum::ints(*tensor->type.facts().strides));
     }
     replace_node(node, graph.insert_copy(opening.body().block(), opening.tensors()));
   }

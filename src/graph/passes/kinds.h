@@ -7,7 +7,7 @@ namespace rushlight::graph {
 
 // prim::ConstantChunk[chunks, dim](tensor) has an output for each part.
 Operation prepare_constant_chunk(const Node& node);
-// prim::CheckFacts[dtype, sizes](tensor) raises for any other.
+// prim::CheckFacts[dtype, sizes, strides](tensor) raises for any other.
 Operation prepare_check_facts(const Node& node);
 
 // graph/autodiff.h describes these.

@@ -1,4 +1,5 @@
 // Simplifications that look at one node and at those that make its inputs.
+#include <algorithm>
 #include <unordered_map>
 
 #include "graph/alias.h"
@@ -83,7 +84,7 @@ Value* simplify_arithmetic(Node& node, const AliasAnalysis& /*aliases*/) {
   return kCommutes && constant_integer(a) == kNeutral ? b : nullptr;
 }
 
-// A view that is changed in place, as by t_, is told from its base.
+// A view can be told from its base by whoever gets hold of it, or changes it in place, as t_ does.
 Value* simplify_transpose(Node& node, const AliasAnalysis& aliases) {
   const Node* inner = made_by(node.input(), node.kind());
   if (!inner || inner->inputs().size() != node.inputs().size()) return nullptr;
@@ -92,7 +93,9 @@ Value* simplify_transpose(Node& node, const AliasAnalysis& aliases) {
     if (!dim || dim != constant_integer(inner->inputs()[i])) return nullptr;
   }
   const bool differs = aliases.is_written(node.input()) || aliases.modes_may_differ(*inner, node);
-  return differs ? nullptr : inner->input();
+  const auto is_operand = [](const Use& use) { return tensor_op_of(*use.user) != nullptr; };
+  return differs || !std::ranges::all_of(node.output()->uses(), is_operand) ? nullptr
+                                                                            : inner->input();
 }
 
 Value* simplify_likeness(Node& node, const AliasAnalysis& /*aliases*/) {

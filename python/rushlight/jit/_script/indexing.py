@@ -24,7 +24,10 @@ def get_item(c: Compiler, container: Any, index: Any) -> Any:
     kind = operators.kind_of(c, container)
     if kind == "Tensor":
         view, picks = _selection(c, container, index)
-        return c.operator("aten::index", view, picks) if picks else view
+        if picks:
+            return c.operator("aten::index", view, picks)
+        # x[:] is a new handle on x, whose shape can change by itself.
+        return c.operator("aten::alias", view) if view is container else view
     if kind == "Object":
         return calls.call(c, attributes.get(c, container, "__getitem__"), [index], {})
     if isinstance(index, Choice):
@@ -112,7 +115,8 @@ def _selection(c: Compiler, tensor: Any, index: Any) -> tuple[Any, Draft | None]
         elif c.type_of(item) != INT:
             picks.append(None)
             dim = operators.binary(c, ast.Add, dim, 1)
-    dim, trailing = -1, []
+    trailing: list[Any] = []
+    dim = -1
     for at in reversed(range(split + 1, len(items))):
         view = _applied(c, view, dim, items[at])
         if is_picking[at]:
