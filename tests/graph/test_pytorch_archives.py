@@ -3,6 +3,7 @@
 # ruff: noqa: UP006, UP035, UP045
 import enum
 import io
+import math
 import pickle
 import random
 import re
@@ -211,6 +212,17 @@ def test_the_language():
         loaded(ours(x).double())
 
 
+def test_functions_of_numbers_strings_and_lists():
+    def f(x, angle: float, sizes: List[int], word: str):
+        numbers = math.radians(angle), math.floor(angle), abs(angle), max(sizes), 7 // len(sizes)
+        lists = all([n > 0 for n in sizes]), sorted(sizes), sizes[::2], isinstance(sizes, list)
+        words = word.split(), word.find("b"), word.strip()[1:], "%d and %s" % (sum(sizes), word)  # noqa: UP031
+        weighted = F.binary_cross_entropy(x.sigmoid(), x.sigmoid(), x[0].exp())
+        return abs(x), x.to(torch.long)[x > 0], x.split(sizes, 1), numbers, lists, words, weighted
+
+    check(torch.jit.script(f), [torch.randn(2, 6), -2.5, [3, 1, 2], " a bc "])
+
+
 def test_traced_sizes_constants_and_casts():
     def f(x, mask):
         y = x.view(x.size(0) * 2, -1)[:, : x.size(1) // 3].to(torch.float64) + torch.arange(1) * 0.5
@@ -257,6 +269,7 @@ def with_line(archive, line):
     [
         (b"x = (", "line"),
         (b"x = torch.no_such(input)", "needs the operator aten::no_such"),
+        (b"x = torch.sigmoid(1.)", "aten::sigmoid of numbers"),
         (b"x = CONSTANTS.c9", "no constant c9"),
         (b"x = self.absent", "no attribute 'absent'"),
         (b"x = __torch__.absent()", "cannot call"),

@@ -101,9 +101,11 @@ def test_deep_nesting_is_refused_and_length_is_not():
     printed = run_child("""
         ladder = "".join(f"  if n == {i}:\\n    return {i}\\n" for i in range(60))
         print(torch.jit.CompilationUnit(f"def f(n: int):\\n{ladder}  return -1").f(59))
-        print(torch.jit.CompilationUnit("def f(n: int):\\n" + "  n += 1\\n" * 5000 + "  return n").f(0))
+        steps = "  n += 1\\n" * 5000
+        print(torch.jit.CompilationUnit(f"def f(n: int):\\n{steps}  return n").f(0))
         deep = ["  return " + "-" * 5000 + "n", "  return " + "n + " * 5000 + "n"]
-        deep += ["  return " + "(" * 5000 + "n" + ")" * 5000, "  return " + "1 if n else " * 150 + "2"]
+        deep += ["  return " + "(" * 5000 + "n" + ")" * 5000]
+        deep += ["  return " + "1 if n else " * 150 + "2"]
         for body in deep:
             try:
                 torch.jit.CompilationUnit(f"def f(n: int):\\n{body}")

@@ -336,6 +336,37 @@ def test_gradients_and_no_grad():
         assert_equal(torch.autograd.grad(ours, x), torch.autograd.grad(theirs, x))
 
 
+def test_the_same_work_inside_and_outside_no_grad_stays_apart():
+    @torch.jit.script
+    def f(x):
+        before = (x * x).tanh() + 1
+        with torch.no_grad():
+            inside = (x * x).tanh() + 1
+        return before, inside, (x * x).tanh() + 1
+
+    assert [y.requires_grad for y in f(X.clone().requires_grad_())] == [True, False, True]
+
+
+@checked(X)
+def test_autograd_inside_a_script(x):
+    x = x.detach().requires_grad_()
+    hidden = (x * 2).sin() + 1
+    energy = ((hidden * hidden).tanh() + 3).sum()
+    forces = torch.autograd.grad([energy], [x, hidden], create_graph=True)
+    first = forces[0]
+    assert first is not None
+    first.square().sum().backward()
+    return forces, x.grad
+
+
+@checked(X)
+def test_tensors_as_conditions(x):
+    with torch.autograd.profiler.record_function("growing"):
+        while x.max() < 10:
+            x = x * 2
+    return x, bool(x.min() > 0 and x.dim() == 3), not x.any(), math.radians(x.dim())
+
+
 def test_grad_mode_is_restored_by_a_return_and_by_an_error():
     @torch.jit.script
     @torch.no_grad()
@@ -454,6 +485,29 @@ def test_classes_and_enums(n: int):
         counters[i % 2].add(i if mode == Mode.UP else -i).add()
     first = counters[0]
     return first.doubled, first.history, first.last, len(counters[1]), mode.name, mode.value
+
+
+def test_instances_and_members_go_in_and_come_out():
+    @torch.jit.script
+    def f(counter: Counter, mode: Mode, modes: List[Mode]):
+        for other in modes:
+            counter.add(other.value if other is mode else 10)
+            mode = other
+        return counter, [mode, Mode.UP]
+
+    counter, modes = f(Counter(1), Mode.UP, [Mode.UP, Mode.DOWN, Mode.DOWN])
+    assert (type(counter), counter.doubled, counter.history) == (Counter, 28, [1, 2, 12])
+    assert modes == [Mode.DOWN, Mode.UP]
+    with pytest.raises((RuntimeError, TypeError), match="expected .*Mode, but got a Counter"):
+        f(counter, counter, [])
+
+
+@checked(1)
+def test_a_loop_sees_what_it_assigns_ahead(n: int):
+    totals = [n, 2, 3, 0]
+    for i, total in enumerate(totals):
+        totals[(i + 1) % 4] += total
+    return totals
 
 
 def test_a_compilation_unit():

@@ -191,12 +191,12 @@ class Stateful(nn.Module):
     __constants__ = ["width"]
     is_wide: Final[bool]
     last: Optional[Tensor]
-    counts: Dict[str, int]
 
     def __init__(self):
         super().__init__()
         self.width, self.is_wide, self.scale, self.calls = 8, False, 2.0, 0
-        self.last, self.counts, self.unscriptable = None, {}, {1, 2}
+        self.last, self.unscriptable = None, {1, 2}
+        self.counts: Dict[str, int] = {}
         self.sums = torch.jit.Attribute([], List[float])
         self.register_buffer("total", torch.zeros(()), persistent=False)
 
@@ -276,6 +276,15 @@ def test_subclasses_of_layers():
             )
 
     check_module(nn.Sequential(Same(4, 4, 3), ChannelNorm(4)), LINES)
+
+
+def test_a_parametrized_layer():
+    check_module(nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(8, 2))), ROWS)
+
+
+def test_layers_that_differ_only_in_an_option_keep_their_own():
+    pools = nn.ModuleList([nn.MaxPool2d(2), nn.MaxPool2d(3), nn.MaxPool2d(2)])
+    assert [pool(IMAGES).size(-1) for pool in torch.jit.script(pools)] == [3, 2, 3]
 
 
 def test_hooks():

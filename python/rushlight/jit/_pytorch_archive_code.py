@@ -80,7 +80,7 @@ def _uninitialized(c: Compiler, node: ast.Call) -> Any:
 
 _NAMES: dict[str, Any] = {
     **{name: vars(builtins)[name] for name in "bool complex float getattr int isinstance".split()},
-    **{name: vars(builtins)[name] for name in "len print range str".split()},
+    **{name: vars(builtins)[name] for name in "dict len list print range sorted str tuple".split()},
     **declarations.IMPLIED,
     "annotate": calls.Form(_annotate),
     "fork": Handler(intrinsics.fork),
@@ -302,7 +302,7 @@ class Program:
         return found
 
     def add_methods(self, root: Any) -> None:
-        """A method that needs what Rushlight lacks is left out, unless it is the model's forward."""
+        """A method that needs what Rushlight lacks is left out, unless it is the main one."""
         for instance, saved in self.instances:
             for name in saved.definitions:
                 is_entry = instance == root and name == "forward"

@@ -7,6 +7,7 @@ layout and a memory format are numbers, as they are in any graph.
 from __future__ import annotations
 
 import ast
+import functools
 import math
 from typing import Any
 
@@ -17,7 +18,6 @@ from rushlight.jit._script import calls, intrinsics, operators, types
 from rushlight.jit._script.builder import has_operator
 from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.source import ScriptError, UnsupportedError, definition_of
-from rushlight.nn import functional as F
 from rushlight.nn.functional.multi_head import attend
 
 # Other names for an operator, with the same arguments.
@@ -44,6 +44,9 @@ _ANSWERS = {
     "aten::is_autocast_cpu_enabled": False,
     "aten::is_autocast_enabled": False,
     "aten::is_scripting": True,
+    "aten::has_torch_function": False,
+    # This keeps a transformer's encoder off the path that needs nested tensors.
+    "aten::_nested_tensor_from_mask_left_aligned": False,
     "aten::_assert_tensor_metadata": None,
     **dict.fromkeys((f"prim::is_{x}" for x in "mkldnn mps nested xla xpu".split()), False),
 }
@@ -106,6 +109,10 @@ def _norm(
     return ops.linalg_vector_norm(x, 2 if p is None else p, dim, keepdim, dtype=dtype)
 
 
+def _broadcast_sizes(a: list[int], b: list[int]) -> Any:
+    return ops.broadcast_tensors([ops.empty(()).expand(a), ops.empty(()).expand(b)])[0].shape
+
+
 def _weight_norm(direction: Tensor, length: Tensor, dim: int = 0) -> Tensor:
     return direction * (length / ops.norm_except_dim(direction, 2, dim))
 
@@ -160,7 +167,9 @@ def _attention(
         need_weights=need_weights,
         average_weights=average,
     )
-    return F.linear(mixed, out_weight, out_bias), query.new_empty(0) if weights is None else weights
+    return ops.linear(mixed, out_weight, out_bias), query.new_empty(
+        0
+    ) if weights is None else weights
 
 
 def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
@@ -171,14 +180,14 @@ def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
         return _attention(x, x, x, width, heads, *projections, mask, False, True, mask_type)[0]  # type: ignore[call-arg]
 
     def fed(x: Tensor) -> Any:
-        hidden = F.linear(x, *rest[11:13])
-        return F.linear(F.gelu(hidden) if use_gelu else hidden.relu(), *rest[13:15])
+        hidden = ops.linear(x, *rest[11:13])
+        return ops.linear(ops.gelu(hidden) if use_gelu else hidden.relu(), *rest[13:15])
 
     for branch, (scale, shift) in (attended, rest[7:9]), (fed, rest[9:11]):
         if norm_first:
-            x = x + branch(F.layer_norm(x, [width], scale, shift, eps))
+            x = x + branch(ops.layer_norm(x, [width], scale, shift, eps))
         else:
-            x = F.layer_norm(x + branch(x), [width], scale, shift, eps)
+            x = ops.layer_norm(x + branch(x), [width], scale, shift, eps)
     return x
 
 
@@ -212,6 +221,11 @@ _REPLACEMENTS: dict[str, Any] = {
     "add_": lambda a, b, alpha: a.add_(b, alpha=alpha),
     "as_tensor": lambda data, **options: rushlight.as_tensor(data, **options),
     "cpu": lambda x: x.to("cpu"),
+    "degrees": lambda x: math.degrees(x),
+    "radians": lambda x: math.radians(x),
+    "percentFormat": lambda pattern, *values: pattern % (values[0] if len(values) == 1 else values),
+    "_infer_size": _broadcast_sizes,
+    "broadcast_shapes": _broadcast_sizes,
     "dict": lambda: {},
     "einsum": lambda equation, operands, path: ops.einsum(equation, operands),
     "is_same_size": lambda a, b: a.shape == b.shape,
@@ -232,6 +246,16 @@ def _raise(c: Compiler, message: Any = "", name: Any = None) -> None:
     c.throw(message, name or "builtins.Exception")
 
 
+def _call_exactly(c: Compiler, kind: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A function of numbers must not pass for the operator of tensors that has its name."""
+    result = c.operator(kind, *args, **kwargs)
+    is_of_numbers = all(c.type_of(arg) in types.NUMBERS for arg in args)
+    is_tensor = c.type_of(result) == types.TENSOR
+    if is_of_numbers and is_tensor and "(Tensor self" in result.value.node().schema():
+        raise ScriptError(f"the archive needs {kind} of numbers, which Rushlight lacks")
+    return result
+
+
 def call_saved_operator(c: Compiler, kind: str, /, *args: Any, **kwargs: Any) -> Any:
     namespace, _, name = kind.partition("::")
     if kind in _ANSWERS:
@@ -244,16 +268,21 @@ def call_saved_operator(c: Compiler, kind: str, /, *args: Any, **kwargs: Any) ->
         return operators.compare(c, _COMPARISONS[kind], *args)
     if kind == "aten::pow" and [*map(c.type_of, args)] == [types.INT] * 2:
         args = c.conform(args[0], types.FLOAT), args[1]  # TorchScript's power is a float.
+    if kind == "prim::abs" and types.TENSOR in map(c.type_of, args):
+        kind = "aten::abs"
     if namespace == "aten" and name in _SPELLINGS:
         kind = f"aten::{_SPELLINGS[name]}"
     replacement = _REPLACEMENTS.get(name) if namespace == "aten" else None
     # What a program has registered is Python of its own, which a file may not choose to call.
     if namespace not in ("aten", "prim") or not (replacement or has_operator(kind)):
         raise UnsupportedError(f"the archive needs the operator {kind}, which Rushlight lacks")
-    try:
-        if has_operator(kind):
-            return c.operator(kind, *args, **kwargs)
-    except ScriptError as error:
-        if replacement is None:
-            raise UnsupportedError(error.cause) from None
-    return calls.inline(c, definition_of(replacement), args, kwargs)
+    attempts = [functools.partial(_call_exactly, c, kind)] * has_operator(kind)
+    if replacement:
+        attempts.append(functools.partial(calls.inline, c, definition_of(replacement)))
+    causes = []
+    for attempt in attempts:
+        try:
+            return attempt(args, kwargs)
+        except ScriptError as error:
+            causes.append(error.cause)
+    raise UnsupportedError(causes[0])

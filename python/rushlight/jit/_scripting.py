@@ -51,7 +51,7 @@ def script(
 
 
 def _marked(function: Any, mark: str) -> Any:
-    target = function.fget if builtins.isinstance(function, property) else function
+    target: Any = function.fget if builtins.isinstance(function, property) else function
     getattr(target, "__func__", target)._jit_mark = mark
     return function
 
@@ -83,8 +83,17 @@ def interface(obj: Any) -> Any:
     return obj
 
 
-# A call is compiled for the arguments that it has, so only the last definition is needed.
-_overload = _overload_method = interface
+# By module and qualified name. Their annotations describe just one of the ways to call them.
+OVERLOADED: set[tuple[str, str]] = set()
+
+
+def _overload(fn: Any) -> Any:
+    """Each call is compiled for the arguments that it has, from the last definition."""
+    OVERLOADED.add((fn.__module__, fn.__qualname__))
+    return fn
+
+
+_overload_method = _overload
 
 
 def script_if_tracing(fn: Callable[..., Any]) -> Any:

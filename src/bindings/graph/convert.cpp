@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "bindings/quantized_dtypes.h"
 #include "core/generator.h"
 #include "graph/codes.h"
 #include "graph/containers.h"
@@ -21,6 +22,12 @@ ObjectHandle* handle_in(nb::handle module) {
   return nb::try_cast(nb::getattr(module, "_c", module), handle) ? handle : nullptr;
 }
 
+// What copies instances of a scripted class to and from Python's, or None.
+nb::object scripted_class(const Type& type) {
+  if (!type.is(TypeKind::Object)) return nb::none();
+  return scripted_classes().attr("get")(to_python(Datum(type.name()), {}));
+}
+
 [[noreturn]] void fail_to_convert(nb::handle object, const Type& type) {
   if (type.is(TypeKind::Any))
     fail<ErrorKind::Type>("a graph has no type for a {}", type_name_of(object));
@@ -29,6 +36,7 @@ ObjectHandle* handle_in(nb::handle module) {
 
 std::optional<int64_t> code_from(nb::handle object) {
   if (PyType_Check(object.ptr())) return std::nullopt;
+  if (const auto dtype = integers_of_quantized_dtype(object)) return graph::code_of(*dtype);
   if (const auto dtype = constant_from<DType>(object)) return graph::code_of(*dtype);
   if (const auto layout = constant_from<Layout>(object)) return graph::code_of(*layout);
   if (const auto format = constant_from<MemoryFormat>(object)) return graph::code_of(*format);
@@ -105,6 +113,11 @@ nb::object sequence_to_python(const Datum& datum, const Type& type) {
 
 }  // namespace
 
+nb::handle scripted_classes() {
+  static const nb::handle classes = nb::dict().release();
+  return classes;
+}
+
 NodeHandle handle_of(graph::Node* node) { return {node->graph().shared_from_this(), node}; }
 ValueHandle handle_of(graph::Value* value) { return {handle_of(value->node()).graph, value}; }
 BlockHandle handle_of(graph::Block* block) { return {handle_of(block->param_node()).graph, block}; }
@@ -128,6 +141,9 @@ Datum datum_from(nb::handle object, const Type& type) {
   if (ObjectHandle* module = nullptr;
       type.is(TypeKind::Object) && nb::try_cast(object, module) && module) {
     return module->object;
+  }
+  if (const nb::object known = scripted_class(type); !known.is_none() && !handle_in(object)) {
+    return nb::cast<ObjectHandle>(known.attr("from_python")(object)).object;
   }
   if (items_of(object) && (is_free || type.is(TypeKind::List) || type.is(TypeKind::Tuple))) {
     return sequence_from(object, type);
@@ -181,8 +197,12 @@ nb::object to_python(const Datum& datum, const Type& declared) {
     }
     case DatumKind::Future:
       return nb::cast(FutureHandle{Ref(&datum.future())});
-    case DatumKind::Object:
-      return nb::cast(ObjectHandle{Ref(&datum.object())});
+    case DatumKind::Object: {
+      const graph::Descent descent;
+      const nb::object handle = nb::cast(ObjectHandle{Ref(&datum.object())});
+      const nb::object known = scripted_class(datum.object().type());
+      return known.is_none() ? handle : known.attr("to_python")(handle);
+    }
     case DatumKind::Graph:
       return nb::cast(datum.graph());
     case DatumKind::Opaque: {

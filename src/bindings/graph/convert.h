@@ -55,6 +55,8 @@ graph::Object& object_of(nb::handle module);
 // Raises TypeError unless the object suits the type. Any takes whatever has a graph type.
 graph::Datum datum_from(nb::handle object, const graph::Type& type = {});
 graph::Type infer_type(nb::handle object);
+// A dict that jit.script fills: by class name, an object with `from_python` and `to_python`.
+nb::handle scripted_classes();
 // The type tells a NamedTuple from a tuple.
 nb::object to_python(const graph::Datum& datum, const graph::Type& type);
 

@@ -8,6 +8,7 @@
 #include "core/host_unlocked.h"
 #include "graph/archive.h"
 #include "graph/passes/passes.h"
+#include "graph/tracer.h"
 
 namespace rushlight::python {
 
@@ -79,7 +80,10 @@ nb::object call_routine(nb::handle self, const nb::args& given, const nb::kwargs
   const Routine& routine = nb::cast<const Routine&>(self);
   const bool is_whole = kwargs.size() == 0 && given.size() == routine.graph().inputs().size();
   const nb::tuple args = is_whole ? nb::borrow<nb::tuple>(given) : in_order(routine, given, kwargs);
-  if (is_tracing()) return tracing_hook("call_compiled")(self, args);
+  // A tracer that opens composites must see the routine's operators too.
+  if (is_tracing() && !graph::Tracer::current()->opens) {
+    return tracing_hook("call_compiled")(self, args);
+  }
   Data arguments = arguments_for(routine, args);
   const Datum result = without_gil([&] { return routine(std::move(arguments)); });
   const std::vector<graph::Value*>& outputs = routine.graph().outputs();
@@ -311,6 +315,7 @@ void bind_graph(nb::module_& module) {
   bind_future(module);
   bind_files(own);
   bind_tracer(own);
+  own.attr("classes") = scripted_classes();
   own.def("infer_type", infer_type, "value"_a.none());
   own.def(
       "check_instance", [](nb::handle value, const Type& type) { datum_from(value, type); },

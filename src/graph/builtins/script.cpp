@@ -1,7 +1,8 @@
 // What Python's bindings do around the operators, for scripts: tensors from and to lists, the
-// parts of indexing that depend on a rank, and grad mode.
+// parts of indexing that depend on a rank, and autograd.
 #include <array>
 
+#include "autograd/engine.h"
 #include "graph/builtins/tables.h"
 #include "graph/codes.h"
 #include "graph/containers.h"
@@ -97,6 +98,37 @@ void picks_around_ellipsis(Call& call) {
   call.give(Datum::list(std::move(all)));
 }
 
+std::vector<Tensor> tensors_in(const Datum& datum) {
+  std::vector<Tensor> tensors;
+  if (is_sequence(datum)) {
+    for (const Datum& item : datum.items()) tensors.push_back(item.optional_tensor());
+  } else if (!datum.is_none()) {
+    tensors.push_back(datum.tensor());
+  }
+  return tensors;
+}
+
+autograd::BackwardOptions options_at(const Call& call, int64_t first) {
+  return {call[first].is_none() ? std::nullopt : std::optional(call[first].boolean()),
+          call[first + 1].boolean()};
+}
+
+void run_backward(Call& call) {
+  autograd::backward(call[0].is_tensor() ? tensors_in(call[0]) : call[0].tensors(),
+                     tensors_in(call[1]), options_at(call, 2));
+}
+
+void find_gradients(Call& call) {
+  const std::vector<Tensor> found = autograd::grad(call[0].tensors(), call[1].tensors(),
+                                                   tensors_in(call[2]), options_at(call, 3));
+  for (size_t i = 0; i < found.size(); ++i) {
+    check(found[i].defined() || call[5].boolean(),
+          "grad: the outputs do not depend on input {}; pass allow_unused=True if that is expected",
+          i);
+  }
+  call.give(Datum::tensors(found));
+}
+
 const auto kScript = std::to_array<Builtin>({
     {"aten::tensor(Any data, *, int? dtype=None, Device? device=None) -> Tensor", tensor_from_data},
     {"prim::tolist(Tensor self, int? rank=None, int? category=None) -> Any", to_list},
@@ -113,6 +145,15 @@ const auto kScript = std::to_array<Builtin>({
        const int64_t index = call[0].device().index;  // NOLINT(bugprone-signed-char-misuse)
        call.give(index < 0 ? Datum() : Datum(index));
      }},
+    {"aten::backward(Tensor self, Tensor? gradient=None, bool? retain_graph=None, bool "
+     "create_graph=False) -> ()",
+     run_backward, true},
+    {"aten::backward.list(Tensor[] tensors, Tensor?[]? grad_tensors=None, bool? retain_graph=None, "
+     "bool create_graph=False) -> ()",
+     run_backward, true},
+    {"aten::grad(Tensor[] outputs, Tensor[] inputs, Tensor?[]? grad_outputs=None, bool? "
+     "retain_graph=None, bool create_graph=False, bool allow_unused=False) -> Tensor(*)?[]",
+     find_gradients, true},
     {"aten::is_grad_enabled() -> bool", [](Call& call) { call.give(is_grad_enabled()); }, true},
     {"aten::set_grad_enabled(bool enabled) -> ()",
      [](Call& call) { set_excluded(Layer::Autograd, !call[0].boolean()); }, true},

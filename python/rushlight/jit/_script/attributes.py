@@ -48,7 +48,7 @@ def get(c: Compiler, owner: Any, name: str) -> Any:
     if isinstance(owner, Choice):
         return control.for_each_option(c, owner, lambda option: get(c, option, name))
     kind = operators.kind_of(c, owner)
-    if kind == "Object" and owner.type.origin:
+    if kind == "Object" and isinstance(owner, Dynamic) and owner.type.origin:
         return owner.type.origin.attribute(c, owner, name)
     if isinstance(owner, Record) and name in owner.type.fields:
         return owner[owner.type.fields.index(name)]

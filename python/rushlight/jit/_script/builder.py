@@ -245,6 +245,8 @@ class Builder:
             return Type("Dict", (key, item)) if key and item else None
         if isinstance(term, enum.Enum) and isinstance(term, int | str):
             return self.type_of(term.value)
+        if isinstance(term, enum.Enum | Choice):
+            return _enum_type(term.options if isinstance(term, Choice) else (term,))
         return TENSOR if isinstance(term, Tensor) else None
 
     def required_type(self, term: Any) -> Type:
@@ -320,6 +322,8 @@ class Builder:
         type = type or types.from_graph(value.type(), self.named)
         if type.kind == "None":
             return None
+        if members := getattr(type.origin, "members", None):
+            return Choice(self.emit("prim::GetAttr", [value], INT, name="position"), members)
         if type.kind != "Tuple":
             return Dynamic(value, type)
         outputs = self.node("prim::TupleUnpack", [value], type.parts).outputs()
@@ -345,9 +349,22 @@ class Builder:
             return term.reach(self)
         if isinstance(term, tuple | list | dict | range):
             return self._construct(term, self._member_holding(type, term))
+        if isinstance(term, enum.Enum | Choice) and not isinstance(term, int | str):
+            return self._member(term)
         if isinstance(term, int) and not -(2**63) <= term < 2**63:
             raise ScriptError("an int of a script has 64 bits, and this one needs more")
         return self.graph.insertConstant(term.value if isinstance(term, enum.Enum) else term)
+
+    def _member(self, term: Any) -> Any:
+        type = self.required_type(term)
+        if isinstance(term, Choice):
+            positions = [*map(type.origin.members.index, term.options)]
+            position = self.operator("aten::__getitem__", positions, term.position)
+        else:
+            position = type.origin.members.index(term)
+        made = self.node("prim::CreateObject", [], [type]).output()
+        self.node("prim::SetAttr", [made, self.value(position)], name="position")
+        return made
 
     def exact_value(self, term: Any, type: Type) -> Any:
         value = self.value(term, type)
@@ -402,10 +419,20 @@ class Builder:
         return float(term) if target == FLOAT else int(term)
 
 
+def _enum_type(members: tuple[Any, ...]) -> Type | None:
+    from rushlight.jit._script.classes import type_of
+
+    cls = members[0].__class__
+    is_one_enum = issubclass(cls, enum.Enum) and all(type(member) is cls for member in members)
+    return type_of(cls) if is_one_enum else None
+
+
 def _is_optional(term: Any) -> bool:
     return isinstance(term, Dynamic) and term.type.kind == "Optional"
 
 
 def _is_blank(term: Any) -> bool:
     """An empty container that could still take any type."""
-    return isinstance(term, Draft) and not (term.contents or term.type or term.built)
+    if isinstance(term, Draft):
+        return not (term.contents or term.type or term.built)
+    return isinstance(term, list | dict) and not term

@@ -47,6 +47,7 @@ from rushlight.jit._script.terms import (
     usable,
 )
 from rushlight.jit._script.types import TENSOR, Type
+from rushlight.jit._scripting import OVERLOADED
 
 Keywords = dict[str, Any]
 
@@ -172,7 +173,8 @@ def _call_function(c: Compiler, function: Any, args: Sequence[Any], kwargs: Keyw
         result = declarations.read(annotations.get("return", TENSOR), lookup)
         return _call_python(c, function, function.__name__, result, args, kwargs)
     if not hasattr(function, "__wrapped__"):
-        return inline(c, definition_of(function), args, kwargs)
+        is_typed = (function.__module__, function.__qualname__) not in OVERLOADED
+        return inline(c, definition_of(function), args, kwargs, is_typed=is_typed)
     # As in PyTorch, decorators are left out; but grad mode's change the result.
     cells = (cell.cell_contents for cell in function.__closure__ or ())
     mode = next((x for x in cells if isinstance(x, _DecoratorContextManager)), None)
@@ -194,7 +196,7 @@ def _call_python(
     inputs = []
     for term in (*args, *kwargs.values()):
         if isinstance(term, Instance):
-            getters.append(term.python_module)
+            getters.append(term.in_python)
         elif known.is_known(c, term) and not isinstance(term, Term):
             getters.append(functools.partial(known.python_value, term))
         else:
@@ -279,15 +281,19 @@ def inline(
     args: Sequence[Any],
     kwargs: Keywords,
     enclosing: Frame | None = None,
+    is_typed: bool = True,
 ) -> Any:
     frame = Frame(definition, enclosing)
     frame.variables |= _bind(c, definition, args, kwargs)
-    annotations = {} if definition.author == "library" else declarations.annotations_of(definition)
+    is_typed = is_typed and definition.author != "library"
+    annotations = declarations.annotations_of(definition) if is_typed else {}
     for name, annotation in annotations.items():
         if (type := declarations.optional_type(definition, annotation)) is None:
             continue
         if name == "return":
             frame.declared[RESULT] = type
+        elif type.kind == "Object" and not isinstance(frame.variables.get(name), Dynamic):
+            continue  # One of Python's own instances can be read where it is.
         elif name in (parameter.arg for parameter in definition.parameters):
             frame.declared[name] = type
             what = f"the argument '{name}' of {definition.name}"

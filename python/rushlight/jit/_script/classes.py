@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import functools
 from collections.abc import Sequence
 from types import FunctionType
@@ -22,6 +23,7 @@ class ScriptedClass:
         self.python_class = cls
         self.type = Type("Object", name=types.unused_name(cls), origin=self)
         types.NAMED[self.type.name] = self.type
+        _C._graph.classes[self.type.name] = self
         self._attributes: dict[str, Type] | None = None
         self._is_learning = False
 
@@ -53,14 +55,46 @@ class ScriptedClass:
             known[name] = declared or c.required_type(term)
         return known[name]
 
-    def converted(self, instance: Any) -> Any:
-        """A copy of one of Python's instances, for a graph."""
+    # The bindings call these two as an instance enters or leaves a graph. Each makes a copy.
+
+    def from_python(self, instance: Any) -> Any:
+        if not isinstance(instance, self.python_class):
+            raise TypeError(f"expected {self.type}, but got a {type(instance).__name__}")
         made = _C.ScriptModule(self.type.name)
-        for name, type in self.attribute_types().items():
-            value = getattr(instance, name)
-            value = type.origin.converted(value) if type.kind == "Object" else value
-            made._add(name, types.to_graph(type), "plain", value)
+        for name, declared in self.attribute_types().items():
+            made._add(name, types.to_graph(declared), "plain", self._read(instance, name))
         return made
+
+    def to_python(self, made: Any) -> Any:
+        """A loaded file may have another class of the same name, whose objects stay as they are."""
+        names = [name for name, _, _ in made._attributes()]
+        if made._method_names() or set(names) != set(self.attribute_types()):
+            return made
+        return self._make({name: made.getattr(name) for name in names})
+
+    def _make(self, state: dict[str, Any]) -> Any:
+        instance = object.__new__(self.python_class)
+        for name, value in state.items():
+            object.__setattr__(instance, name, value)
+        return instance
+
+    def _read(self, instance: Any, name: str) -> Any:
+        return getattr(instance, name)
+
+
+class ScriptedEnum(ScriptedClass):
+    """A graph holds a member as an object with its position. To the compiler it is a Choice."""
+
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self.members = tuple(cls)
+        self._attributes = {"position": types.INT}
+
+    def _make(self, state: dict[str, Any]) -> Any:
+        return self.members[state["position"]]
+
+    def _read(self, instance: Any, name: str) -> Any:
+        return self.members.index(instance)
 
 
 def is_scriptable(cls: type) -> bool:
@@ -71,8 +105,8 @@ def is_scriptable(cls: type) -> bool:
 
 
 @functools.cache
-def type_of(cls: type) -> Type:
-    return ScriptedClass(cls).type
+def type_of(cls: Any) -> Type:
+    return (ScriptedEnum if issubclass(cls, enum.Enum) else ScriptedClass)(cls).type
 
 
 def construct(c: Compiler, cls: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:

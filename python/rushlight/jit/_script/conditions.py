@@ -13,7 +13,7 @@ from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.control import Facts, Test
 from rushlight.jit._script.source import ScriptError
 from rushlight.jit._script.terms import Choice, Draft, Dynamic, Instance, Record, Term, usable
-from rushlight.jit._script.types import ANY, BOOL, NONE, NUMBER, Type
+from rushlight.jit._script.types import ANY, BOOL, NONE, NUMBER, TENSOR, Type
 
 _CLASSES: dict[str, type] = {
     "None": type(None),
@@ -121,7 +121,8 @@ def short_circuit(c: Compiler, op: ast.boolop, nodes: Sequence[ast.expr]) -> Any
     else:
         decided = expressions.evaluate(c, nodes[0])
         first = Test(truth(c, decided))
-        if decided is first.holds:
+        # As in TorchScript, a tensor counts only for its truth.
+        if decided is first.holds or c.type_of(decided) == TENSOR:
             decided = isinstance(op, ast.Or)
 
     def early() -> Any:

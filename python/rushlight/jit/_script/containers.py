@@ -57,9 +57,8 @@ def store(c: Compiler, target: Any, key: Any, item: Any) -> None:
         _infer(target, Type("Dict", (c.required_type(key), c.required_type(item))))
     target = operators.changeable(c, target)
     if target.type.kind not in ("List", "Dict") or isinstance(key, slice):
-        raise ScriptError(
-            f"cannot assign to {'a slice' if isinstance(key, slice) else 'an item'} of {target.type}"
-        )
+        part = "a slice" if isinstance(key, slice) else "an item"
+        raise ScriptError(f"cannot assign to {part} of {target.type}")
     c.operator("aten::_set_item", target, key, _as_item(c, target, item))
 
 

@@ -143,7 +143,7 @@ def _generic(generic: Any, arguments: Any, lookup: Any) -> Type:
         case "Final", [item]:
             return item
         case ("List" | "Future", [_]) | ("Tuple", _):
-            return Type(kind, parts)
+            return Type(str(kind), parts)
         case "Dict", [key, _] if key in _KEY_TYPES:
             return Type("Dict", parts)
     shown = f"{kind}[{', '.join(map(str, parts))}]" if kind else generic
@@ -162,8 +162,8 @@ def _of_class(cls: Any) -> Type:
             return record_type(cls)
         if issubclass(cls, enum.Enum) and issubclass(cls, int | str):
             return INT if issubclass(cls, int) else STR
-        if classes.is_scriptable(cls):
-            return classes.type_of(cls)
+        if issubclass(cls, enum.Enum) or classes.is_scriptable(cls):
+            return classes.type_of(typing.cast(Any, cls))
     raise ScriptError(f"scripts have no type {getattr(cls, '__name__', cls)}")
 
 

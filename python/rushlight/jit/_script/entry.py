@@ -111,12 +111,12 @@ def _wrapped(compiled: list[modules.ScriptedModule]) -> RecursiveScriptModule:
         }
         state["_constants"] = each.constant_names()
         state["_non_persistent_buffers_set"] = set(each.module._non_persistent_buffers_set)
-        each.wrapper = weakref.ref(wrapper)
+        each.in_python.wrapper = weakref.ref(wrapper)
     return root
 
 
 @functools.cache
-def _compiled_class(cls: type) -> type:
+def _compiled_class(cls: Any) -> type:
     names = {"__module__": cls.__module__, "__init__": object.__init__}
     return type(cls.__name__, (RecursiveScriptModule, cls), names)
 
@@ -125,10 +125,11 @@ def compile_in_place(module: Any) -> None:
     """For an instance of a subclass of ScriptModule, whose marked methods become graphs."""
     compiled = modules.compile_module(module, needs_forward=False)
     exported, forward = [*compiled[0].marked("export")], compiled[0].function_named("forward")
-    state = vars(_wrapped(compiled))
+    state = _wrapped(compiled).__dict__
     module.__dict__ = state
-    object.__setattr__(module, "__class__", _compiled_class(type(module)))
-    compiled[0].wrapper = weakref.ref(module)
+    object.__setattr__(module, "__class__", _compiled_class(module.__class__))
+    compiled[0].in_python.original = None
+    compiled[0].in_python.wrapper = weakref.ref(module)
     state |= {name: module._c._get_method(name) for name in exported}
     state.setdefault("forward", MethodType(forward, module))
 

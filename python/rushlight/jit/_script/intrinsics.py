@@ -28,10 +28,12 @@ from rushlight.jit._script import (
     text,
     types,
 )
+from rushlight.jit._script.builder import has_operator
 from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.source import ScriptError, UnsupportedError
 from rushlight.jit._script.terms import Choice, Dynamic, Handler, Namespace, Unreachable
 from rushlight.jit._script.types import FLOAT, TENSOR, Type
+from rushlight.nn.utils import parametrize
 
 _MATH = [function for function in vars(math).values() if callable(function)]
 
@@ -73,8 +75,8 @@ def _math(name: str) -> Any:
     def call(c: Compiler, *args: Any) -> Any:
         is_real = name not in ("ceil", "floor", "gcd")
         numbers = (to_float(c, x) if is_real or c.type_of(x) == TENSOR else x for x in args)
-        result = c.operator(f"aten::{name}", *numbers)
-        if c.type_of(result) == TENSOR:
+        result = c.operator(f"aten::{name}", *numbers) if has_operator(f"aten::{name}") else None
+        if result is None or result.type == TENSOR:
             raise UnsupportedError(f"scripts have no math.{name} of these arguments")
         return result
 
@@ -176,6 +178,13 @@ class _Super(Namespace):
 
     def attribute(self, compiler: Any, name: str) -> Any:
         return attributes.of_class(compiler, self.classes, self.receiver, name)
+
+
+class _Label(Namespace):
+    """A profiler's range, which has no place among nodes that are reordered and fused."""
+
+    def attribute(self, compiler: Any, name: str) -> Any:
+        return Handler(_constant(None))
 
 
 def _assert(c: Compiler, condition: Any, message: Any = "") -> None:
@@ -282,12 +291,15 @@ def _table() -> dict[Any, Any]:
         type: _class_of,
         zip: iteration.zipped,
         collections.OrderedDict: _dict,
+        math.degrees: lambda c, x: operators.binary(c, ast.Mult, x, 180 / math.pi),
+        math.radians: lambda c, x: operators.binary(c, ast.Mult, x, math.pi / 180),
         math.prod: _total(ast.Mult, 1),
         math.trunc: _converter("aten::Int", types.INT),
         operator.index: _converter("aten::Int", types.INT),
         typing.cast: lambda c, type, term: term,
         warnings.warn: _warn,
         _C._transforms.innermost: _constant(None),
+        parametrize._cache.get: _constant(None),
         jit._unwrap_optional: unwrap_optional,
         jit.fork: fork,
         jit.is_scripting: _constant(True),
@@ -297,6 +309,9 @@ def _table() -> dict[Any, Any]:
         rushlight._assert: _assert,
         rushlight._check: lambda c, condition, message=None: _assert(c, condition, "check failed"),
         rushlight.as_tensor: tensors.as_tensor,
+        rushlight.autograd.backward: tensors.backward,
+        rushlight.autograd.grad: tensors.gradients,
+        rushlight.autograd.profiler.record_function: lambda c, *names: _Label(),
         rushlight.compiler.is_compiling: _constant(False),
         rushlight.device: _device,
         rushlight.enable_grad: lambda c: tensors.GradMode(c, True),

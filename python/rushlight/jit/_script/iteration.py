@@ -50,6 +50,8 @@ def walk(c: Compiler, term: Any) -> Walk:
     contents = c.contents(term)
     if contents is None and isinstance(term, str | set | frozenset | enum.EnumType):
         contents = term
+    if isinstance(term, Draft) and isinstance(contents, list):  # The body may assign to its items.
+        return Walk(len(contents), functools.partial(indexing.get_item, c, term), must_unroll=True)
     if contents is not None:
         items = [*map(known.lift, contents)]
         return Walk(len(items), items.__getitem__, must_unroll=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import keyword
 import re
 from collections.abc import Iterable
@@ -25,7 +26,7 @@ class _Listing:
         self._texts: dict[Any, str] = {}
         self._counts: dict[str, int] = {}
         self._taken: set[str] = set()
-        self.tensors: list[Tensor] = []
+        self._tensors = itertools.count()
 
     def name(self, value: Any) -> str:
         if value not in self._texts:
@@ -44,8 +45,7 @@ class _Listing:
     def constant(self, value: Any) -> str:
         if not isinstance(value, Tensor):
             return re.sub(r"^device\(type=", "torch.device(", repr(value))
-        self.tensors.append(value)
-        return f"CONSTANTS.c{len(self.tensors) - 1}"
+        return f"CONSTANTS.c{next(self._tensors)}"
 
     def write(self, depth: int, text: str) -> None:
         self.lines.append(_INDENT * depth + text)

@@ -7,10 +7,14 @@ also gets a `forward` of its own.
 
 from __future__ import annotations
 
+import ast
+import contextlib
+import dataclasses
+import enum
 import functools
 import inspect
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -43,14 +47,35 @@ def class_name(cls: type) -> str:
     return f"__torch__.{module}.{cls.__name__}".replace(".__main__.", ".")
 
 
+class PythonSide:
+    """Gives an ignored method its `self`. A graph holds this, so it must not hold the graph."""
+
+    def __init__(self, original: Any) -> None:
+        self.original = original
+        self.wrapper: Callable[[], Any] = lambda: None
+
+    def __call__(self) -> Any:
+        return self.wrapper() or self.original
+
+
+@dataclasses.dataclass
+class _Tree:
+    # By the id of Python's module.
+    modules: dict[int, ScriptedModule] = dataclasses.field(default_factory=dict)
+    # The library's layers that have been compiled, for others that are like them.
+    layers: dict[type, list[ScriptedModule]] = dataclasses.field(default_factory=dict)
+
+
 class ScriptedModule:
     """What the compiler knows of one module, beside the object that stands for it."""
 
-    def __init__(self, module: Any, known_modules: dict[int, ScriptedModule]) -> None:
-        known_modules[id(module)] = self
+    def __init__(self, module: Any, tree: _Tree) -> None:
+        tree.modules[id(module)] = self
+        self._layers = tree.layers
+        if hasattr(type(module), "__prepare_scriptable__"):
+            module = module.__prepare_scriptable__()
         self.module, self.python_class = module, type(module)
-        # A weak reference to the Python module that wraps the object, once there is one.
-        self.wrapper: Any = lambda: None
+        self.in_python = PythonSide(module)
         self.is_precompiled = isinstance(vars(module).get("_c"), _C.ScriptModule)
         self.handle = (
             module._c if self.is_precompiled else _C.ScriptModule(class_name(type(module)))
@@ -67,9 +92,7 @@ class ScriptedModule:
             if child is None:
                 self.constants[name] = None
             else:
-                self.children[name] = known_modules.get(id(child)) or type(self)(
-                    child, known_modules
-                )
+                self.children[name] = tree.modules.get(id(child)) or ScriptedModule(child, tree)
         if self.is_precompiled:
             for name, declared, role in self.handle._attributes():
                 if role != "module":
@@ -79,7 +102,7 @@ class ScriptedModule:
 
     def _add_attributes(self) -> None:
         module, builder = self.module, Builder(types.NAMED)
-        declared, finals = _declarations(type(module))
+        declared, finals = _declarations(module.__class__)
         tables = module._parameters, module._buffers, module._modules
         plain = {
             name: value
@@ -102,11 +125,12 @@ class ScriptedModule:
         """Whether a graph can hold the value."""
         if isinstance(value, jit.Attribute):
             value, declared = value.value, declarations.read(value.type, {}.__getitem__)
-        if vars(type(value)).get("_jit_mark") == "script":
-            declared = classes.type_of(type(value))
-            value = declared.origin.converted(value)
+        if isinstance(value, enum.Enum):
+            return False
         try:
-            if not isinstance(value, _C.ScriptModule):
+            if vars(type(value)).get("_jit_mark") == "script":
+                declared = classes.type_of(type(value))
+            else:
                 term = known.lift(value)
                 is_right = declared and builder.fits(term, declared)
                 declared = declared if is_right else builder.type_of(term)
@@ -172,8 +196,27 @@ class ScriptedModule:
         def body(c: Compiler, args: list[Any], kwargs: dict[str, Any]) -> Any:
             return _inlined(c, ModuleTerm(self, args[0].value), name, args[1:], kwargs)
 
+        is_plain_layer = is_library(self.python_class) and not (self.children or any(self.hooks()))
+        twins = self._layers.setdefault(self.python_class, []) if is_plain_layer else []
+        for twin in twins:
+            if self._is_like(twin) and isinstance(model := twin.compiled(name), Compiled):
+                self._frozen |= twin._frozen
+                routine = model.routine
+                copy = _C.ScriptFunction(name, routine._source().copy(), routine.defaults)
+                return dataclasses.replace(model, routine=copy)
         definition = definition_of(inspect.unwrap(self.function_named(name)))
-        return routines.compile_routine(definition, self.signature(name), body)
+        made = routines.compile_routine(definition, self.signature(name), body)
+        twins.append(self)
+        return made
+
+    def _is_like(self, other: ScriptedModule) -> bool:
+        """Whether all that went into the other layer's graphs is the same here."""
+        ours, theirs = vars(self.module), vars(other.module)
+        return (
+            self.types == other.types
+            and not (self.constants or other.constants)
+            and all(repr(ours[name]) == repr(theirs[name]) for name in other._frozen)
+        )
 
     def marked(self, mark: str) -> Iterator[str]:
         for cls in self.python_class.__mro__:
@@ -194,15 +237,33 @@ def _mark_of(function: Any) -> str | None:
     return getattr(function, "_jit_mark", None)
 
 
+def _annotated_in_init(cls: type) -> dict[str, Any]:
+    """Python keeps no trace of `self.name: Type = value`."""
+    initialiser = vars(cls).get("__init__")
+    function = inspect.unwrap(initialiser) if callable(initialiser) else None
+    found: dict[str, Any] = {}
+    with contextlib.suppress(ScriptError):
+        for node in (
+            ast.walk(definition_of(function).syntax) if isinstance(function, FunctionType) else ()
+        ):
+            match node:
+                case ast.AnnAssign(ast.Attribute(ast.Name("self"), name), annotation):
+                    found[name] = annotation
+    return found
+
+
 @functools.lru_cache(maxsize=256)
 def _declared_by(cls: type) -> tuple[dict[str, Type], frozenset[str]]:
     declared, finals = {}, set(vars(cls).get("__constants__", ()))
-    for name, annotation in vars(cls).get("__annotations__", {}).items():
+    lookup = declarations.module_names(cls)
+    for name, annotation in (
+        _annotated_in_init(cls) | vars(cls).get("__annotations__", {})
+    ).items():
         is_final = typing.Final in (annotation, typing.get_origin(annotation))
         if is_final or (isinstance(annotation, str) and "Final" in annotation.split("[")[0]):
             finals.add(name)
         try:
-            declared[name] = declarations.read(annotation, declarations.module_names(cls))
+            declared[name] = declarations.read(annotation, lookup)
         except ScriptError:
             continue
     return {name: t for name, t in declared.items() if t != types.ANY}, frozenset(finals)
@@ -237,12 +298,8 @@ class ModuleTerm(Instance):
     """A module, as the path that leads to it from a method's `self`."""
 
     def __init__(self, scripted: ScriptedModule, origin: Any, name: str = "") -> None:
-        self.scripted, self.type = scripted, scripted.type
+        self.scripted, self.type, self.in_python = scripted, scripted.type, scripted.in_python
         self._origin, self._name = origin, name
-
-    def python_module(self) -> Any:
-        """What an ignored method gets for `self`."""
-        return self.scripted.wrapper() or self.scripted.module
 
     def reach(self, builder: Builder) -> Any:
         if not self._name:
@@ -299,7 +356,7 @@ def _special_method(module: ModuleTerm, name: str) -> Any:
         items = lambda: tuple(children().values())  # noqa: E731
     else:
         return None
-    methods = {
+    methods: dict[str, Any] = {
         "__getitem__": lambda c, index: _item(c, items(), index),
         "__iter__": lambda c: tuple(items()),
         "__len__": lambda c: len(scripted.children),
@@ -370,9 +427,9 @@ def with_hooks(
 
 def compile_module(module: Any, needs_forward: bool = True) -> list[ScriptedModule]:
     """The module comes first. An inner one may lack a `forward` that cannot compile by itself."""
-    found: dict[int, ScriptedModule] = {}
-    root = ScriptedModule(module, found)
-    for scripted in reversed(found.values()):
+    tree = _Tree()
+    root = ScriptedModule(module, tree)
+    for scripted in reversed(tree.modules.values()):
         if scripted.is_precompiled:
             continue
         required = [*scripted.marked("export")]
@@ -383,4 +440,4 @@ def compile_module(module: Any, needs_forward: bool = True) -> list[ScriptedModu
                 raise error
         if scripted.has_forward():
             scripted.compiled("forward")
-    return [*found.values()]
+    return [*tree.modules.values()]

@@ -74,7 +74,7 @@ def _as_int(c: Compiler, term: Any) -> Any:
     return c.conform(term, INT) if c.type_of(term) == BOOL else term
 
 
-def unary(c: Compiler, op: type, operand: Any) -> Any:
+def unary(c: Compiler, op: Any, operand: Any) -> Any:
     name = {ast.USub: "neg", ast.UAdd: "pos", ast.Invert: "invert"}[op]
     if isinstance(operand, int | float | complex):
         return known.fold(c, getattr(operator, name), operand)
@@ -164,7 +164,7 @@ def compare(c: Compiler, op: type, a: Any, b: Any) -> Any:
             if left == "Tensor"
             else (c.operator(f"aten::{mirrored}", b, a))
         )
-    if left == "Object" and not isinstance(a, Instance):
+    if left == "Object" and isinstance(a, Dynamic):
         return _special(c, name, a, b)
     if left == right == "str" or all(c.type_of(term) in NUMBERS for term in (a, b)):
         return c.operator(f"aten::{name}", _as_int(c, a), _as_int(c, b))
@@ -204,7 +204,8 @@ def _equal(c: Compiler, a: Any, b: Any) -> Any:
         b = c.draft(list(b))
     elif kind_of(c, b) == "List" and isinstance(a, tuple):
         a = c.draft(list(a))
-    return c.operator("prim::equal", a, b)
+    are_lists = kind_of(c, a) == "List" and c.type_of(a) == c.type_of(b)
+    return c.operator("aten::eq" if are_lists else "prim::equal", a, b)
 
 
 def _same(c: Compiler, a: Any, b: Any) -> Any:

@@ -59,7 +59,7 @@ class Compiled:
         self, c: Compiler, args: Sequence[Any], kwargs: dict[str, Any], is_method: bool = False
     ) -> Any:
         signature = self.signature
-        inputs = []
+        inputs: list[Any] = []
         pairs = zip(signature.parameters.items(), signature.bind(c, args, kwargs), strict=True)
         for (name, type), term in pairs:
             what = f"the argument '{name}' of {signature.name}"

@@ -179,7 +179,18 @@ def _type(c: Compiler, tensor: Any, dtype: Any) -> Any:
     return _cast(c, tensor, dtype if isinstance(dtype, Dynamic) else dtype_named(dtype))
 
 
-_METHODS: dict[str, Any] = {"new_tensor": _new_tensor, "type": _type}
+def gradients(
+    c: Compiler, outputs: Any, inputs: Any, grad_outputs: Any = None, *more: Any, **options: Any
+) -> Any:
+    lists = ((x,) if c.type_of(x) == TENSOR else x for x in (outputs, inputs, grad_outputs))
+    return call_operator(c, "grad", *lists, *more, **options)
+
+
+def backward(c: Compiler, *args: Any, **kwargs: Any) -> None:
+    call_operator(c, "backward", *args, **kwargs)
+
+
+_METHODS: dict[str, Any] = {"backward": backward, "new_tensor": _new_tensor, "type": _type}
 
 
 class GradMode(Namespace):

@@ -99,9 +99,8 @@ class Instance(Namespace):
     """An object of the graph that the compiler knows individually: a module."""
 
     type: Type
-
-    def python_module(self) -> Any:
-        raise NotImplementedError
+    # Gives the object that Python code should see.
+    in_python: Callable[[], Any]
 
     def reach(self, builder: Builder) -> Any:
         """Its value, in the current block."""

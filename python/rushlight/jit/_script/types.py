@@ -120,7 +120,11 @@ def unify(a: Type, b: Type) -> Type | None:
     return None
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.cache
+def _plain(kind: str) -> Any:
+    return _C.JitType.parse({"None": "NoneType", "number": "Scalar"}.get(kind, kind))
+
+
 def to_graph(type: Type) -> Any:
     """A union becomes a number, if it holds only numbers, and otherwise Any."""
     if type.kind == "Union":
@@ -134,7 +138,7 @@ def to_graph(type: Type) -> Any:
         return _C.JitType.object(type.name)
     if parts:
         return getattr(_C.JitType, type.kind.lower())(*parts)
-    return _C.JitType.parse({"None": "NoneType", "number": "Scalar"}.get(type.kind, type.kind))
+    return _plain(type.kind)
 
 
 def from_graph(type: Any, named: dict[str, Type]) -> Type:
