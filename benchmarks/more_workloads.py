@@ -190,7 +190,7 @@ def decode(wrap):
 
 @workload("eager")
 def simulate(wrap):
-    """In float64: 400 bodies under gravity, and a field that diffuses by a stencil and by products."""
+    """In float64: 400 bodies under gravity, and a field that diffuses."""
     start, field = (
         torch.randn(400, 3, dtype=torch.float64),
         torch.rand(256, 256, dtype=torch.float64),

@@ -26,20 +26,38 @@ def leaf(t, *shape, dtype=None):
     return t.tensor(values, dtype=dtype, requires_grad=True)
 
 
-def assert_same(ours, theirs):
-    if isinstance(theirs, torch.Tensor):
-        assert isinstance(ours, rushlight.Tensor)
+def assert_same(ours, theirs, tolerance=None):
+    """Without a tolerance, tensors get their dtype's, and Python's numbers must be equal."""
+    if isinstance(theirs, torch.Tensor | rushlight.Tensor):
+        assert isinstance(ours, torch.Tensor | rushlight.Tensor)
         assert (str(ours.dtype), tuple(ours.shape)) == (str(theirs.dtype), tuple(theirs.shape))
-        tolerance = {2: 2e-2, 4: 2e-5}.get(theirs.dtype.to_real().itemsize, 1e-9)
-        numpy.testing.assert_allclose(ours.tolist(), theirs.tolist(), tolerance, tolerance)
+        tolerance = tolerance or {2: 2e-2, 4: 2e-5}.get(theirs.dtype.to_real().itemsize, 1e-9)
+        values = (
+            each.detach().to_dense().tolist() if each.is_sparse else each.tolist()
+            for each in (ours, theirs)
+        )
+        numpy.testing.assert_allclose(*values, tolerance, tolerance)
     elif isinstance(theirs, dict):
-        assert_same([*ours.items()], [*theirs.items()])
+        assert_same([*ours.items()], [*theirs.items()], tolerance)
     elif isinstance(theirs, tuple | list):
         assert isinstance(ours, tuple) == isinstance(theirs, tuple)
         for pair in zip(ours, theirs, strict=True):
-            assert_same(*pair)
+            assert_same(*pair, tolerance)
+    elif tolerance and isinstance(theirs, float):
+        assert ours == pytest.approx(theirs, rel=tolerance, abs=1e-12)
+    elif tolerance and not isinstance(theirs, numpy.ndarray):
+        assert ours == theirs
     else:
         assert repr(ours) == repr(theirs)
+
+
+def same_on_both(program, tolerance=1e-5):
+    """`program(t)` must return the same on each library, from the same seed."""
+    results = []
+    for library in rushlight, torch:
+        library.manual_seed(0)
+        results.append(program(library))
+    assert_same(*results, tolerance)
 
 
 def agrees(program):
@@ -54,7 +72,7 @@ def agrees(program):
     return test
 
 
-def refused(mistake, words):
+def refused(mistake, words=None):
     """`mistake(t)` raises PyTorch's type of exception, with a message that matches `words`."""
     with pytest.raises(Exception) as reference:  # noqa: B017
         mistake(torch)

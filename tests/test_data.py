@@ -12,7 +12,7 @@ import pytest
 
 import rushlight
 from rushlight.utils.data import DataLoader
-from tests.sides import same_error_on_both, same_on_both
+from tests.programs import refused, same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -168,4 +168,4 @@ def test_a_lost_worker_raises(sample_at, timeout, message):
     ],
 )
 def test_misuse_raises_pytorchs_type(misuse):
-    same_error_on_both(lambda lib: misuse(lib.utils.data))
+    refused(lambda lib: misuse(lib.utils.data))

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rushlight
-from tests.sides import same_error_on_both, same_on_both
+from tests.programs import refused, same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -173,7 +173,7 @@ def test_a_layer_saved_whole_by_pytorch_runs(layer, arguments):
     ],
 )
 def test_bad_options_raise_pytorchs_type(source):
-    same_error_on_both(lambda lib: evaluate(lib, source, []))
+    refused(lambda lib: evaluate(lib, source, []))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 import rushlight
 from rushlight import nn
-from tests.sides import same_error_on_both, same_on_both
+from tests.programs import refused, same_on_both
 
 
 def network(lib):
@@ -303,4 +303,4 @@ def test_parameter(lib):
     ],
 )
 def test_misuse_raises_pytorchs_type(misuse):
-    same_error_on_both(lambda lib: misuse(lib, network(lib)))
+    refused(lambda lib: misuse(lib, network(lib)))

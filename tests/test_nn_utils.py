@@ -7,7 +7,7 @@ import pytest
 import torch.nn.utils.prune  # noqa: F401
 
 import rushlight
-from tests.sides import same_error_on_both, same_on_both
+from tests.programs import refused, same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -74,7 +74,7 @@ def test_steps_compose_and_are_cached():
         return value, other.weight, layer.state_dict(), tools.is_parametrized(layer, "bias")
 
     same_on_both(program)
-    same_error_on_both(
+    refused(
         lambda lib: lib.nn.utils.parametrize.register_parametrization(
             lib.nn.Linear(2, 2), "weight", lib.nn.Flatten(0)
         )
@@ -100,9 +100,7 @@ def test_pruning():
         return state, prune.remove(layer, "weight").state_dict(), prune.is_pruned(layer)
 
     same_on_both(program)
-    same_error_on_both(
-        lambda lib: lib.nn.utils.prune.l1_unstructured(lib.nn.Linear(2, 2), "bias", 3)
-    )
+    refused(lambda lib: lib.nn.utils.prune.l1_unstructured(lib.nn.Linear(2, 2), "bias", 3))
 
 
 def test_fusion_keeps_the_function():
@@ -132,7 +130,7 @@ def test_adaptive_softmax():
         return result, grads, layer.log_prob(x), layer.predict(x), layer(x[0], lib.tensor(7))
 
     same_on_both(program)
-    same_error_on_both(lambda lib: lib.nn.AdaptiveLogSoftmaxWithLoss(8, 12, [6, 2]))
+    refused(lambda lib: lib.nn.AdaptiveLogSoftmaxWithLoss(8, 12, [6, 2]))
 
 
 def test_lazy_instance_norm():

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import rushlight
-from tests.sides import assert_alike, plain, same_error_on_both, same_on_both
+from tests.programs import assert_same, refused, same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -67,7 +67,11 @@ def test_trajectory(name, options, dtype):
 def carried(value, lib):
     if isinstance(value, dict):
         return {key: carried(item, lib) for key, item in value.items()}
-    return lib.from_numpy(plain(value)) if hasattr(value, "numpy") else copy.deepcopy(value)
+    return (
+        lib.from_numpy(value.detach().numpy().copy())
+        if hasattr(value, "numpy")
+        else copy.deepcopy(value)
+    )
 
 
 @pytest.mark.parametrize(("source", "target"), [(torch, rushlight), (rushlight, torch)])
@@ -80,7 +84,7 @@ def test_training_resumes_on_the_other_library(name, options, source, target):
     successor.load_state_dict(carried(optimizer.state_dict(), target))
     descend(params, optimizer, range(4, 8))
     descend(resumed, successor, range(4, 8))
-    assert_alike(plain(resumed), plain(params), 1e-5)
+    assert_same(resumed, params, 1e-5)
 
 
 @pytest.mark.parametrize(
@@ -140,7 +144,7 @@ def test_closures_hooks_and_copies():
     ],
 )
 def test_misuse_raises_pytorchs_type(misuse):
-    same_error_on_both(lambda lib: misuse(lib.optim, lib.ones(2, requires_grad=True)))
+    refused(lambda lib: misuse(lib.optim, lib.ones(2, requires_grad=True)))
 
 
 SCHEDULES = [

@@ -3,7 +3,7 @@
 import pytest
 
 import rushlight
-from tests.sides import same_on_both
+from tests.programs import same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

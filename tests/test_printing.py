@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import rushlight
-from tests.sides import same_on_both
+from tests.programs import same_on_both
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -4,7 +4,9 @@
 #include "bindings/casters.h"
 #include "core/allocator.h"
 #include "core/threads.h"
+#include "kernels/peak.h"
 #include "kernels/target.h"
+#include "lazy/device.h"
 
 namespace rushlight::python {
 
@@ -26,10 +28,20 @@ void bind_settings(nb::module_& module) {
   module.def("get_num_threads", num_threads);
   module.def("set_num_threads", set_num_threads);
   module.def("get_default_dtype", default_dtype);
-  module.def("set_default_dtype", set_default_dtype);
+  module.def("set_default_dtype", [](DType dtype) {
+    if (dtype != default_dtype()) lazy::finish_all();
+    set_default_dtype(dtype);
+  });
   module.def("get_default_device", default_device);
   module.def("_set_default_device", set_default_device);
 
+  module.def("_spin_multipliers", [](int64_t rounds) {
+    std::vector<double> operations(num_threads());
+    parallel_for(num_threads(), 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) operations[i] = kernels::spin_multipliers(rounds);
+    });
+    return operations[0] * num_threads();
+  });
   module.def("_simd_targets", [] {
     std::vector<std::string_view> names;
     for (const kernels::Target target : kernels::supported_targets())

@@ -31,6 +31,7 @@ struct Call : PointwiseTypes {
     std::array<char, sizeof(Complex128)> bytes;
   };
   std::array<Element, kMaxOperands> constants;
+  std::optional<kernels::Arithmetic> arithmetic;
 };
 
 // Runs a call's loop over blocks. Whatever is not packed in the compute dtype goes through a tile.
@@ -39,6 +40,7 @@ class TileRunner {
   explicit TileRunner(const Call& call) : call_(call) {}
 
   void run(const Block& block) {
+    if (call_.arithmetic && run_arithmetic(block)) return;
     const int64_t capacity = kTileBytes >> std::countr_zero<uint64_t>(size_of(call_.compute));
     if (block.rows * block.columns <= capacity && (block.rows == 1 || is_narrow(block))) {
       return run_tile(block, 0, 0, block.rows, block.columns);
@@ -70,6 +72,27 @@ class TileRunner {
   };
 
   static bool is_narrow(const Block& block) { return block.columns < kLeastDirectRow; }
+
+  // These loops take an operand with one value for a row as it is, and so need no tiles.
+  bool run_arithmetic(const Block& block) const {
+    const auto constant = [&](int i) { return const_cast<char*>(call_.constants[i].bytes.data()); };
+    std::array<Plane, 2> in;
+    for (int i = 0, next = 1; i < 2; ++i) {
+      in[i] =
+          call_.constant >> i & 1 ? Plane{constant(i), DType::Float32, 0, 0} : block.planes[next++];
+      const bool is_direct = in[i].column_step == 0 || in[i].column_step == sizeof(float);
+      if (in[i].dtype != DType::Float32 || !is_direct) return false;
+    }
+    const Plane& out = block.planes[0];
+    if (is_narrow(block) || in[0].column_step + in[1].column_step == 0 ||
+        !is_packed(out, DType::Float32, block.rows, block.columns)) {
+      return false;
+    }
+    const float alpha = call_.operand_count > 2 ? *reinterpret_cast<float*>(constant(2)) : 1;
+    kernels::arithmetic(*call_.arithmetic, reinterpret_cast<float*>(out.data), in[0], in[1], alpha,
+                        block.rows, block.columns);
+    return true;
+  }
 
   // Whether a tile can span rows with no more copying than a single row takes.
   bool joins_rows(const Block& block) const {
@@ -283,6 +306,15 @@ PointwiseTypes pointwise_types(const PointwiseRule& rule, Args args) {
   return {common, compute, loop.out == DType::Bool ? DType::Bool : result, loop};
 }
 
+std::optional<kernels::Arithmetic> arithmetic_of(const OpDef& op) {
+  const std::string_view name = op.schema.name;
+  if (name == "add") return kernels::Arithmetic::Add;
+  if (name == "sub") return kernels::Arithmetic::Subtract;
+  if (name == "mul") return kernels::Arithmetic::Multiply;
+  if (name == "div") return kernels::Arithmetic::Divide;
+  return std::nullopt;
+}
+
 void store_operand(const PointwiseTypes& types, Scalar value, void* element) {
   // Arithmetic on halves sees a number in full, but everything else sees it as the common dtype.
   if (types.common != types.compute && (!is_half(types.common) || types.loop.out == DType::Bool)) {
@@ -340,6 +372,8 @@ Tensor run_pointwise(const OpDef& op, Args args, const Tensor& out, Form form) {
   }
 
   if (result.has_data()) {
+    if (result.numel() >= kLeastDirectRow && call.compute == DType::Float32)
+      call.arithmetic = arithmetic_of(op);
     (inputs.flat ? run_flat : run_strided)(call, result, inputs.varying, grain_for(rule.cost));
   }
   return result;

@@ -39,7 +39,7 @@ def _is_tensors(value: Any) -> bool:
 
 
 class Submodules:
-    """Modules are called through this only while it is entered, so that it costs eager code nothing."""
+    """Modules are called through this only while it is entered, so eager code pays nothing."""
 
     def __init__(
         self, recording: Recording, root: Module, compiled: dict[Module, _C.ScriptModule]

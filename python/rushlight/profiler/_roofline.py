@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import rushlight
-from rushlight._C import _observers
+from rushlight._C import _observers, _spin_multipliers
 
 
 class Roofline(NamedTuple):
@@ -34,18 +34,17 @@ def _best_time(work: Callable[[], object]) -> int:
 @functools.cache
 def _measure(threads: int) -> Roofline:
     _observers.set_thread_observed(False)
-    side, length = 768, 1 << 23
-    square = rushlight.ones(side, side, dtype=rushlight.float32, device="cpu")
-    source = square.new_ones(length)
-    target = square.new_ones(length)
+    rounds, length = 1 << 20, 1 << 23
+    source = rushlight.ones(length, dtype=rushlight.float32, device="cpu")
+    target = source.clone()
     return Roofline(
-        2 * side**3 / _best_time(lambda: square @ square),
+        _spin_multipliers(rounds) / _best_time(lambda: _spin_multipliers(rounds)),
         3 * 4 * length / _best_time(lambda: target.add_(source)),
     )
 
 
 def measure_roofline() -> Roofline:
-    """From a float32 product, and from adding tensors of 32 MiB."""
+    """From float32 multiply-adds in registers, and from adding tensors of 32 MiB."""
     # A new thread is free of the caller's autocast and modes, and can hide from observers.
     measured: list[Roofline] = []
     worker = threading.Thread(target=lambda: measured.append(_measure(rushlight.get_num_threads())))

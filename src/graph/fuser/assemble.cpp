@@ -15,15 +15,6 @@ namespace {
 
 using Instruction = Kernel::Instruction;
 
-std::optional<kernels::Arithmetic> arithmetic_of(const OpDef& op) {
-  const std::string& name = op.schema.name;
-  if (name == "add") return kernels::Arithmetic::Add;
-  if (name == "sub") return kernels::Arithmetic::Subtract;
-  if (name == "mul") return kernels::Arithmetic::Multiply;
-  if (name == "div") return kernels::Arithmetic::Divide;
-  return std::nullopt;
-}
-
 kernels::Fold fold_of(Role role) {
   if (role == Role::Max) return kernels::Fold::Max;
   if (role == Role::Min) return kernels::Fold::Min;
