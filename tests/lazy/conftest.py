@@ -1,7 +1,8 @@
-"""Fixtures that choose the xla device's back end."""
+"""Fixtures that choose the xla device's back end, and that prepare for servers."""
 
 import os
 import platform
+from pathlib import Path
 
 import pytest
 
@@ -26,3 +27,12 @@ def plugin(has_plugin):
 def back_end(request):
     if request.param == "plugin":
         request.getfixturevalue("plugin")
+
+
+@pytest.fixture
+def secrets_folder(tmp_path, monkeypatch):
+    """Where servers leave their secrets, here and in child processes."""
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    monkeypatch.setenv("PYTHONPATH", str(Path(xla.__file__).parents[2]))
+    monkeypatch.delenv("RUSHLIGHT_SERVER_SECRET", raising=False)
+    return tmp_path / f"rushlight-{os.getuid()}"
