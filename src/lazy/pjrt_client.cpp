@@ -119,19 +119,22 @@ PJRT_NamedValue named_value(const ClientOptions::value_type& option) {
 }
 
 // A CompileOptionsProto for one replica that may run on any device. Left to itself, XLA would skip
-// the rounding of a conversion to a half type and back.
+// the rounding of a conversion to a half type and back, and lose NaNs in a maximum.
 std::string compile_options() {
   constexpr uint32_t kBuildOptions = 3, kIsPortable = 4, kOverrides = 7;
   constexpr uint32_t kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5;
   constexpr uint32_t kKey = 1, kValue = 2, kBoolField = 2;
-  return Writer()
-      .message(kBuildOptions,
-               Writer().integer(kDeviceOrdinal, -1).integer(kReplicas, 1).integer(kPartitions, 1))
-      .integer(kIsPortable, 1)
-      .message(kOverrides, Writer()
-                               .bytes(kKey, "xla_allow_excess_precision")
-                               .message(kValue, Writer().integer(kBoolField, 0)))
-      .data();
+  Writer options;
+  options.message(
+      kBuildOptions,
+      Writer().integer(kDeviceOrdinal, -1).integer(kReplicas, 1).integer(kPartitions, 1));
+  options.integer(kIsPortable, 1);
+  for (const char* flag : {"xla_allow_excess_precision", "xla_cpu_enable_fast_min_max",
+                           "xla_gpu_enable_fast_min_max"}) {
+    options.message(kOverrides,
+                    Writer().bytes(kKey, flag).message(kValue, Writer().integer(kBoolField, 0)));
+  }
+  return options.data();
 }
 
 // Text has no control characters, and a protocol buffer is full of them.

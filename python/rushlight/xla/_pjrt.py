@@ -36,6 +36,8 @@ def _load(path: str | os.PathLike[str] | None = None, options: Options | None = 
         raise FileNotFoundError(
             f"there is no PJRT plugin at {path}; 'rushlight[xla]' has OpenXLA's for the CPU"
         )
+    # XLA prints notes on standard error unless it is told to keep to warnings.
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "1")
     # Left to itself, OpenXLA's CPU plugin would show this machine as four devices.
     chosen = {**({} if path else {"cpu_device_count": 1}), **(options or {})}
     return _pjrt.Plugin(os.path.realpath(path or _bundled_path()), sorted(chosen.items()))

@@ -85,9 +85,13 @@ Array binary(std::string_view name, Array a, Array b) {
 
 Array compare(std::string_view direction, Array a, Array b) {
   align(a, b);
-  Instruction instruction(
-      "compare",
-      format_text("comparison_direction = #stablehlo<comparison_direction {}>", direction));
+  // The type is optional, but without it constants are folded as if they had no sign.
+  const bool is_unsigned = a.element().is_unsigned || a.dtype() == DType::Bool;
+  const char* type = is_inexact(a.dtype()) ? "FLOAT" : is_unsigned ? "UNSIGNED" : "SIGNED";
+  Instruction instruction("compare",
+                          format_text("compare_type = #stablehlo<comparison_type {}>, "
+                                      "comparison_direction = #stablehlo<comparison_direction {}>",
+                                      type, direction));
   return emit(std::move(instruction), {a, b}, a.sizes(), DType::Bool);
 }
 

@@ -71,7 +71,11 @@ Array plane_positions(Array x, int64_t axes) {
   return expand(reshape(x.builder().iota(product(space), 0), space), x.sizes());
 }
 
-Arrays keep_largest(const Arrays& pairs) { return keep_extreme(pairs, true); }
+// Of several NaNs, pooling keeps the last.
+Arrays keep_largest(const Arrays& pairs) {
+  const Arrays best = keep_extreme(pairs, true);
+  return {best[0], where(isnan(pairs[0]) & isnan(pairs[2]), maximum(pairs[1], pairs[3]), best[1])};
+}
 
 Arrays max_pool(const Call& call) {
   const Array x = call[0];

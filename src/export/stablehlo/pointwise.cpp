@@ -15,7 +15,13 @@ constexpr double kNormalPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
 constexpr double kGeluLinear = 4 * kNormalPeak;
 constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
-A truth(A x) { return cast(x, DType::Bool); }
+// By its bits, as a device may read a subnormal number as zero.
+A truth(A x) {
+  if (!is_floating(x.dtype())) return cast(x, DType::Bool);
+  return (bitcast(x, x.dtype() == DType::Float64 ? DType::Int64 : DType::Int32) << 1) != 0;
+}
+A is_positive(A x) { return truth(x) & ~signbit(x) & ~isnan(x); }
+
 A sigmoid(A x) { return unary("logistic", x); }
 A softplus(A x) { return maximum(x, 0) + log1p(exp(-abs(x))); }
 A normal_cdf(A x) { return unary("chlo.erfc", x * (-1 / std::numbers::sqrt2)) * 0.5; }
@@ -43,7 +49,7 @@ A gelu_slope(A x, bool uses_tanh) {
 A sign(A x) {
   if (is_complex(x.dtype())) return where(x == 0, 0, x / cast(abs(x), x.element()));
   if (x.dtype() == DType::Bool) return x;
-  return cast(x > 0, x.element()) - cast(x < 0, x.element());
+  return cast(is_positive(x), x.element()) - cast(truth(x) & signbit(x) & ~isnan(x), x.element());
 }
 
 // A negative power of an integer truncates to zero, unless the base is 1 or -1.
@@ -197,7 +203,7 @@ Lowerings arithmetic() {
       {"signbit", signbit},
       {"copysign.Tensor", copysign},
       {"heaviside",
-       [](A x, A at_zero) { return where(x == 0, at_zero, cast(x > 0, x.element())); }},
+       [](A x, A at_zero) { return where(truth(x), cast(is_positive(x), x.element()), at_zero); }},
       {"angle",
        [](A x) {
          if (is_complex(x.dtype())) return binary("atan2", imag(x), real(x));

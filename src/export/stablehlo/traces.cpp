@@ -152,25 +152,23 @@ class Replay {
       inputs[i] = parameter.type == ArgType::Device ? Device(DeviceType::Meta) : on_meta(inputs[i]);
       args.push_back(values.emplace_back(graph::argument_from(inputs[i], parameter)).arg());
     }
-    if (op->is_view) return graph::evaluate(node, std::move(inputs));
+    if (op->is_view) return outputs_of(*op, dispatch(*op, args));
     if (!can_lower(*op, args)) {
       fail<ErrorKind::NotImplemented>("aten::{} has no StableHLO form{}{}", op->schema.full_name(),
                                       node.place ? "\n" : "", graph::describe_place(node));
     }
     Call call{context_, *op, args, {}, {}};
     for (const Arg& arg : args) call.arrays.push_back(arrays_of(arg));
-    Data outputs = graph::evaluate(node, std::move(inputs));
-    std::vector<Tensor> results;
-    for (const Datum& output : outputs) {
-      for (const Tensor& result :
-           output.is_tensor() ? std::vector{output.tensor()} : output.tensors()) {
-        results.push_back(result);
-        call.results.push_back({result.sizes(), result.dtype()});
-      }
-    }
+    const Result result = dispatch(*op, args);
+    for (const Tensor& it : result.tensors) call.results.push_back({it.sizes(), it.dtype()});
     const Arrays arrays = lower_call(std::move(call));
-    for (size_t i = 0; i < results.size(); ++i) write(results[i], arrays[i]);
-    return outputs;
+    for (int64_t i = 0; i < result.tensors.size(); ++i) write(result.tensors[i], arrays[i]);
+    return outputs_of(*op, result);
+  }
+
+  static Data outputs_of(const OpDef& op, const Result& result) {
+    if (op.schema.returns.at(0).type == ArgType::Tensors) return {Datum::tensors(result.tensors)};
+    return {result.tensors.begin(), result.tensors.end()};
   }
 
   Context& context_;

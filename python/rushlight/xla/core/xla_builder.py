@@ -142,7 +142,7 @@ class Op:
     def mkwhile(
         cls, ops: Sequence[Op], condition_fn: Callable, body_fn: Callable, **kwargs: Any
     ) -> Op:
-        """Each function takes the ops. The body gives their next values, and the loop their last."""
+        """Both functions take the ops. The body gives their next values; the loop, their last."""
         packed = cls.tuple(ops)
         return packed.while_loop(*(_on_items(f, packed, kwargs) for f in (condition_fn, body_fn)))
 
