@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 LIBRARIES := build/libraries
 PYTEST := $(BIN)/python -m pytest -q -n $(JOBS)
-CPP_FILES = $(shell find src tests/cpp -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src include runner examples/cpp tests/cpp -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-all test-libraries bench build libraries lint format docs clean
 
@@ -27,17 +27,19 @@ test-libraries: libraries $(VENV)/checks.stamp
 
 bench: build libraries $(VENV)/checks.stamp
 	$(BIN)/python benchmarks/speed.py --at-least 1.5 --lowest 0.8
+	$(BIN)/python benchmarks/compile.py
 	$(BIN)/python benchmarks/overhead.py
 	$(BIN)/python benchmarks/operators.py
 	$(BIN)/python benchmarks/profiler.py
 	$(BIN)/python benchmarks/transforms.py
+	$(BIN)/python benchmarks/collectives.py
 	$(BIN)/python benchmarks/libraries.py
 
 # The extension and its stubs go beside the Python sources, which the environment imports in place.
 build: $(VENV)/build.stamp
 	$(BIN)/cmake -G Ninja -B build -DRUSHLIGHT_PYTHON=ON -DRUSHLIGHT_TESTS=ON \
 	    -DPython_EXECUTABLE=$(abspath $(BIN)/python) -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN)/ninja)
-	$(BIN)/cmake --build build -j $(JOBS) --target _C stubs
+	$(BIN)/cmake --build build -j $(JOBS) --target _C stubs rushlight-run
 	$(BIN)/cmake --install build --component python --prefix python
 
 lint: build $(VENV)/checks.stamp

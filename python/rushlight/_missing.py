@@ -55,6 +55,9 @@ _LIST = {
         "distributed.tensor._utils": "compute_local_shape_and_global_offset",
         "distributed.tensor.placement_types": "_StridedShard",
     },
+    "use send and recv, or the collectives on objects": {
+        "distributed.rpc": "RRef init_rpc remote rpc_async rpc_sync shutdown",
+    },
     "use torch.distributed.nn.functional": {
         "distributed._functional_collectives": "all_to_all_single_autograd wait_tensor",
     },
@@ -71,16 +74,6 @@ _LIST = {
     "use `rushlight launch`, or torch.multiprocessing.spawn": {
         "distributed.launcher": "",
         "distributed.launcher.api": "LaunchConfig elastic_launch",
-    },
-    "use bfloat16 or float16 weights": {
-        "": "dequantize qscheme quantize_per_channel quantize_per_tensor",
-        "ao": "",
-        "ao.nn": "",
-        "ao.nn.quantized": "FloatFunctional",
-        "ao.quantization": "DeQuantStub QConfig QuantStub convert fuse_modules fuse_modules_qat "
-        "prepare prepare_qat quantize_dynamic",
-        "quantization": "DeQuantStub QuantStub convert fuse_modules prepare quantize_dynamic",
-        "nn.quantized": "FloatFunctional",
     },
     "there is no CUDA or other accelerator: use the CPU": {
         "": "Event Stream",
@@ -122,9 +115,6 @@ DTYPES = {
     "uint16": 2,
     "uint32": 4,
     "uint64": 8,
-    "qint8": 1,
-    "quint8": 1,
-    "qint32": 4,
 }
 
 _MODULES = {module for group in _LIST.values() for module in group}

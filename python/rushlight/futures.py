@@ -90,7 +90,7 @@ def collect_all(futures: Sequence[Future[Any]]) -> Future[list[Future[Any]]]:
 
     def count(finished: Future[Any] | None) -> None:
         nonlocal left
-        error = finished and finished._error
+        error = finished._error if finished else None
         with lock:
             is_last = left == 1 or (left > 1 and error is not None)
             left = 0 if is_last else left - 1

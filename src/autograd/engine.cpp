@@ -107,7 +107,7 @@ class Root final : public Node {
 // The callbacks of this thread's outermost pass.
 class AfterPass {
  public:
-  AfterPass() {
+  explicit AfterPass(bool is_whole) : is_whole(is_whole) {
     if (!outermost) outermost = this;
   }
   AfterPass(const AfterPass&) = delete;
@@ -124,6 +124,7 @@ class AfterPass {
     }
   }
 
+  const bool is_whole;
   static inline thread_local AfterPass* outermost = nullptr;
 
  private:
@@ -172,7 +173,7 @@ class Pass {
     // Each formula works in the dtypes that its forward operator was given.
     const SuspendLayer uncast(Layer::Autocast);
     const Ref<Node> root = make_ref<Root>(outputs, grads);
-    AfterPass after;
+    AfterPass after(targets_.empty());
     count_dependencies(root.get());
     ready_.push(tasks_.find(root.get()));
     const Recording recording;
@@ -310,6 +311,8 @@ class Pass {
 };
 
 }  // namespace
+
+bool is_in_whole_backward() { return AfterPass::outermost && AfterPass::outermost->is_whole; }
 
 void run_after_backward(std::function<void()> callback) {
   check(AfterPass::outermost != nullptr, "a callback can be queued only during a backward pass");

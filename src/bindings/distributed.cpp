@@ -154,7 +154,7 @@ void bind_reducer(nb::module_& module) {
       .def("view_in", [](Self self, const Tensor& buffer,
                          int64_t parameter) { return self.reducer->view_in(buffer, parameter); })
       .def("prepare", [](Self self, bool reduces) { self.reducer->prepare(reduces); })
-      .def("begin_pass", [](Self self) { self.reducer->begin_pass(); })
+      .def("note_output", [](Self self) { self.reducer->note_output(); })
       .def("shadow_pass", [](Self self) { self.reducer->shadow_pass(); })
       .def("take_missed", [](Self self) { return self.reducer->take_missed(); })
       .def("set_scale", [](Self self, double scale) { self.reducer->scale = scale; })

@@ -34,9 +34,9 @@ struct Extremes {
   void check_equal() const {
     if (least.compare(greatest) == 0) return;
     const bool in_order = least_process < greatest_process;
-    fail("ranks disagree: rank {} called {}, but rank {} called {}",
-         std::min(least_process, greatest_process), in_order ? least : greatest,
-         std::max(least_process, greatest_process), in_order ? greatest : least);
+    throw Disagreement("rank {} called {}, but rank {} called {}",
+                       std::min(least_process, greatest_process), in_order ? least : greatest,
+                       std::max(least_process, greatest_process), in_order ? greatest : least);
   }
 };
 

@@ -216,9 +216,9 @@ class AllToAll final : public Exchange {
   }
 
   void check_pair(int sender, int64_t sent, int receiver, int64_t expected) const {
-    check(sent == expected,
-          "ranks disagree in all_to_all: rank {} sends {} elements, but rank {} expects {}",
-          group().process(sender), sent, group().process(receiver), expected);
+    if (sent == expected) return;
+    throw Disagreement("in all_to_all rank {} sends {} elements, but rank {} expects {}",
+                       group().process(sender), sent, group().process(receiver), expected);
   }
 
   std::vector<Counts> ours_;

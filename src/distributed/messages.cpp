@@ -84,9 +84,9 @@ class Receive final : public Work {
       receive(peer_, fits ? data_ : scratch(size), data_tag_);
       return Step::Started;
     }
-    check(fits, "ranks disagree: rank {} called {}, but rank {} called {}", group().process(peer_),
-          offered_, mpi::rank(), signature());
-    return Step::Finished;
+    if (fits) return Step::Finished;
+    throw Disagreement("rank {} called {}, but rank {} called {}", group().process(peer_), offered_,
+                       mpi::rank(), signature());
   }
 
   void look_for_offer() {

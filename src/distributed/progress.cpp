@@ -164,17 +164,16 @@ bool Progress::advance(Work& work, Clock::time_point now) {
     if (!work.advance()) return false;
     work.last_progress_ = now;
     work.present_.clear();
+  } catch (const Disagreement&) {
+    work.error_ = std::current_exception();
+    work.has_ended_ = true;
   } catch (const std::exception& error) {
-    if (work.transfers_.empty()) {
-      // A disagreement, after which all are still in step.
-      work.error_ = std::current_exception();
-      work.has_ended_ = true;
-    } else {
-      const int64_t at_fault = std::min(work.transfers_done_++, work.transfers_.size() - 1);
-      give_up(work,
-              format_text("rank {} cannot be reached: {}",
-                          work.group_->process(work.transfers_[at_fault].member), error.what()));
-    }
+    const int member = work.awaited_member();
+    // A request that has failed is no more.
+    if (work.transfers_done_ < work.transfers_.size()) ++work.transfers_done_;
+    const std::string peer =
+        member < 0 ? "" : format_text(" to reach rank {}", work.group_->process(member));
+    give_up(work, format_text("rank {} failed{}: {}", mpi::rank(), peer, error.what()));
   }
   return true;
 }

@@ -95,6 +95,11 @@ void Reducer::begin_pass() {
   is_in_pass_ = true;
 }
 
+// A pass that only asks for some gradients, as for a penalty, leaves the reducing to the next.
+void Reducer::note_output() {
+  if (autograd::is_in_whole_backward()) begin_pass();
+}
+
 void Reducer::note_arrival(int64_t parameter) {
   Slot& slot = slots_[parameter];
   slot.was_used = true;
@@ -155,6 +160,8 @@ Tensor Reducer::used_anywhere() {
 }
 
 void Reducer::finish_pass() {
+  // A forward pass that is recomputed during backward has it called twice.
+  if (!is_in_pass_) return;
   const NoGrad no_grad;
   is_armed_ = is_in_pass_ = false;
   while (results_.size() < buckets_.size()) {

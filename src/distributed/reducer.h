@@ -43,8 +43,8 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
 
   // After each forward pass: whether the next backward pass reduces, or only accumulates.
   void prepare(bool reduces);
-  // During backward: makes sure that the pass reduces, even if it reaches no parameter.
-  void begin_pass();
+  // When backward reaches an output: the pass will reduce, even if it reaches no parameter.
+  void note_output();
   // Takes part in the others' pass with zeros, for a rank that has run out of data.
   void shadow_pass();
   // The parameters that the last pass should have reached and did not. Forgets them.
@@ -72,6 +72,7 @@ class Reducer : public std::enable_shared_from_this<Reducer> {
   };
 
   void assign_buckets(const std::vector<bool>& sparse);
+  void begin_pass();
   void note_arrival(int64_t parameter);
   bool is_ready(const Bucket& bucket) const;
   void fill(const Bucket& bucket);

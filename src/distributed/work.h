@@ -18,6 +18,13 @@ namespace rushlight::distributed {
 
 using Clock = std::chrono::steady_clock;
 
+// The one error that a step can raise and leave all ranks in step.
+struct Disagreement : Error {
+  template <class... Values>
+  explicit Disagreement(std::string_view pattern, const Values&... values)
+      : Error(ErrorKind::Runtime, "ranks disagree: " + format_text(pattern, values...)) {}
+};
+
 struct Bytes {
   char* data = nullptr;
   int64_t size = 0;

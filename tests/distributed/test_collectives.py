@@ -119,6 +119,7 @@ def test_groups_of_any_members(rank, size):
     pair, pairs = dist.new_subgroups(2)
     dist.all_reduce(got := torch.tensor(rank), group=pair)
     assert got == [1, 1, 5, 5][rank] and len(pairs) == 2
+    assert dist.get_process_group_ranks(dist.split_group(pair, [[0], [1]])) == [rank]
     if rank > 0:  # Rank 0 never hears of this one.
         dist.barrier(dist.new_group([1, 2, 3], use_local_synchronization=True))
     dist.barrier(dist.new_group())

@@ -150,6 +150,23 @@ def test_the_others_name_a_rank_that_has_gone(tmp_path, victim, mishap, words):
         assert rank == victim or (result.returncode == 1 and words in result.stderr), result.stderr
 
 
+def test_a_rank_that_dies_in_the_middle_of_a_transfer(tmp_path):
+    program = script(
+        tmp_path,
+        """
+        dist.init_process_group()
+        work = dist.all_reduce(large := torch.ones(3, 5_000_000), async_op=True)
+        while dist.get_rank() == 1:
+            if large[0, 0] == 3:
+                os._exit(1)
+        work.wait()
+        dist.barrier()
+        """,
+    )
+    for result in run_by_hand(program, 3)[::2]:
+        assert result.returncode == 1 and re.search("rank 1 died|reach rank 1", result.stderr)
+
+
 def test_a_rank_may_end_long_before_the_others(tmp_path):
     program = script(
         tmp_path,
@@ -222,6 +239,12 @@ def test_logs_and_programs_that_are_not_python(tmp_path):
     assert logs == ["error 1\n", "error 2\n", "out 0\n", "out 1\n", "out 2\n"]
 
 
+def test_the_older_launcher_passes_the_local_rank():
+    launcher = *PYTHON, "-m", "torch.distributed.launch", "--nproc_per_node=2", "--no_python"
+    assert lines_of(run(*launcher, "echo", "a")) == ["--local-rank=0 a", "--local-rank=1 a"]
+    assert lines_of(run(*launcher, "--use_env", "echo", "a")) == ["a", "a"]
+
+
 def test_launchers_number_their_hosts_and_go_on_without_one_that_dies():
     shell = "echo $RANK/$WORLD_SIZE; [ $WORLD_SIZE = 2 ] || exec sleep 1000"
     command = [*LAUNCH, "--nnodes=1:2", "--rdzv-backend=c10d", "--max-restarts=1"]
@@ -262,3 +285,12 @@ def test_the_gpt_on_two_ranks_follows_one_process():
         return [float(word) for word in line.split()]
 
     assert losses(*LAUNCH, "--nproc-per-node=2") == pytest.approx(losses(*PYTHON), abs=1e-5)
+
+
+def test_the_manuals_program_resumes_at_another_size(tmp_path):
+    page = (ROOT / "docs" / "scaling.md").read_text()
+    (program,) = re.findall(r"^```python\n(.*?)^```", page, re.DOTALL | re.MULTILINE)
+    for ranks, epochs, expected in [(2, 2, [0, 1]), (1, 3, [2])]:
+        path = script(tmp_path, program.replace('"epoch"], 3)', f'"epoch"], {epochs})'))
+        result = run("env", "-C", tmp_path, *LAUNCH, f"--nproc-per-node={ranks}", path)
+        assert lines_of(result) == [f"finished epoch {epoch}" for epoch in expected]

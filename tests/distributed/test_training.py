@@ -140,6 +140,21 @@ def test_unused_parameters(rank, size):
 
 
 @on_ranks(2)
+def test_a_gradient_penalty_and_a_loader_with_workers(rank, size):
+    def penalised(model, inputs):
+        output = model(inputs.requires_grad_())
+        (slope,) = torch.autograd.grad(output.sum(), inputs, create_graph=True)
+        (output.mean() + slope.square().mean()).backward()
+        return gradients(model)
+
+    shares = torch.utils.data.DistributedSampler(range(4), shuffle=False)
+    (own,) = torch.utils.data.DataLoader(batch(0, 2), 2, sampler=shares, num_workers=1)
+    for finds_unused in (False, True):
+        spread = DDP(network(), find_unused_parameters=finds_unused)
+        close(penalised(spread, own), penalised(network(), batch(0, 2)))
+
+
+@on_ranks(2)
 def test_recomputed_layers(rank, size):
     route, alone = [0, 1, 2, 2], Branches()
     (sum(alone(values(r, 3), route)["loss"] for r in range(size)) / size).backward()
@@ -289,9 +304,3 @@ def test_zero_redundancy_equals_the_plain_optimizer(rank, size):
         descend(alone, plain, batch(3, size))
         descend(spread, resumed, batch(3, size).chunk(size)[rank])
         close(spread.module.state_dict(), alone.state_dict())
-
-
-@on_ranks(2, 4)
-def test_the_sampler_asks_the_group(rank, size):
-    sampler = torch.utils.data.DistributedSampler(range(12), shuffle=False)
-    assert list(sampler) == list(range(rank, 12, size))

@@ -1,5 +1,6 @@
 """Libraries that were written for PyTorch give its results, in an environment without it."""
 
+import json
 import subprocess
 
 import pytest
@@ -63,6 +64,20 @@ def test_trainer_follows_pytorchs_losses_and_pytorch_opens_the_result(tmp_path):
     for kind, ours in trained.items():
         assert ours["evaluation loss"] < ours["losses"][:4].mean()
         assert difference(opened[f"open_{kind}"], {"logits": ours["logits"]}) is None
+
+
+@pytest.mark.slow
+def test_trainer_on_two_ranks_follows_pytorch_in_one_process(tmp_path):
+    program = ROOT / "tests" / "libraries" / "programs" / "on_ranks.py"
+    launcher = "-m", "torch.distributed.run", "--nproc-per-node=2"
+    output_of("rushlight", *launcher, program, tmp_path / "ours")
+    output_of("pytorch", program, tmp_path / "theirs")
+    ours, theirs = (
+        json.loads((tmp_path / s / "results.json").read_text()) for s in ("ours", "theirs")
+    )
+    assert ours["ranks"] == 2 and len(ours["losses"]) == 8
+    for key in ("losses", "logits"):
+        assert ours[key] == pytest.approx(theirs[key], abs=2e-4)
 
 
 @pytest.mark.slow

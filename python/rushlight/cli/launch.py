@@ -127,8 +127,10 @@ def job_from(arguments: argparse.Namespace) -> Job:
     names = arguments.signals_to_handle.replace(",", " ").split()
     if unknown := [name for name in names if name not in signal.Signals.__members__]:
         raise ValueError(f"there is no signal {unknown[0]!r}")
+    command, uses_env = _command(arguments), getattr(arguments, "use_env", True)
     return Job(
-        command=_command(arguments),
+        command=command,
+        local_rank_at=None if uses_env else len(command) - len(arguments.training_script_args),
         name=arguments.rdzv_id,
         role=arguments.role,
         ranks_here=count,

@@ -1,6 +1,6 @@
 """torch.distributed: processes that compute together, over MPI. docs/scaling.md is its manual."""
 
-# ruff: noqa: F401, F403
+# ruff: noqa: F401, F403, F405
 import importlib as _importlib
 import os as _os
 from typing import Any as _Any
@@ -16,7 +16,8 @@ from rushlight.distributed._stores import *
 from rushlight.distributed._tcp_store import *
 from rushlight.distributed._work import *
 
-_SUBMODULES = "algorithms checkpoint distributed_c10d elastic nn optim run".split()
+_SUBMODULES = "algorithms checkpoint distributed_c10d elastic launch nn optim run".split()
+_all_gather_base, _reduce_scatter_base = all_gather_single, reduce_scatter_single
 
 
 def is_available() -> bool:

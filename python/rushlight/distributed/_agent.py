@@ -28,6 +28,8 @@ from rushlight.distributed.elastic.multiprocessing.errors import ChildFailedErro
 @dataclass
 class Job:
     command: list[str]
+    # The position in the command at which a rank is given --local-rank, if it is.
+    local_rank_at: int | None
     name: str
     role: str
     ranks_here: int
@@ -197,4 +199,7 @@ class Agent:
         variables = {k: v for k, v in os.environ.items() if not k.startswith(("PMI_", "PMIX_"))}
         place = os.path.join(folder, f"attempt_{attempt}", str(local))
         output = Output(place, job.logged[local], job.shown[local], f"[{job.role}{local}]:")
-        return Worker(job.command, variables | settings, [] if is_chosen else cpus, output)
+        command = list(job.command)
+        if job.local_rank_at is not None:
+            command.insert(job.local_rank_at, f"--local-rank={local}")
+        return Worker(command, variables | settings, [] if is_chosen else cpus, output)

@@ -34,6 +34,7 @@ __all__ = [
     "new_group",
     "new_subgroups",
     "new_subgroups_by_enumeration",
+    "split_group",
 ]
 
 default_pg_timeout = timedelta(minutes=30)
@@ -65,7 +66,7 @@ def get_default_backend_for_device(device: object) -> str:
 def _checked_backend(backend: str | None) -> str:
     if backend and not is_backend_available(backend):
         raise RuntimeError(f'Rushlight has no backend {backend!r}: ask for "gloo" or "mpi"')
-    return Backend(backend or Backend.GLOO)
+    return Backend(backend or Backend.UNDEFINED)
 
 
 class ProcessGroup:
@@ -261,7 +262,7 @@ def new_group(
         check_place(member, world.size())
     if len(set(members)) < len(members):
         raise ValueError(f"the ranks of a group must differ, but got {members}")
-    backend = _checked_backend(backend or world._backend)
+    backend = _checked_backend(backend) if backend else world._backend
     _World.groups_made += 1
     if world.rank() not in members:
         return GroupMember.NON_GROUP_MEMBER
@@ -305,6 +306,19 @@ def new_subgroups(
     return new_subgroups_by_enumeration(parts, timeout, backend, group_desc=group_desc)
 
 
+def split_group(
+    parent_pg: ProcessGroup | None = None,
+    split_ranks: Sequence[Sequence[int]] | None = None,
+    timeout: timedelta | None = None,
+    pg_options: object = None,
+    group_desc: str | None = None,
+    backend: str | None = None,
+) -> ProcessGroup | None:
+    """This rank's part, if it has one. `split_ranks` are ranks in the parent."""
+    parts = [[get_global_rank(parent_pg, rank) for rank in part] for part in split_ranks or ()]
+    return new_subgroups_by_enumeration(parts, timeout, backend, group_desc=group_desc)[0]
+
+
 def get_rank(group: ProcessGroup | None = None) -> int:
     return -1 if is_outside(group) else resolved(group).rank()
 
@@ -318,7 +332,7 @@ def get_backend(group: ProcessGroup | None = None) -> str:
 
 
 def get_backend_config(group: ProcessGroup | None = None) -> str:
-    name = get_backend(group)
+    name = get_backend(group).replace(Backend.UNDEFINED, Backend.GLOO)
     return name if ":" in name else f"cpu:{name}"
 
 

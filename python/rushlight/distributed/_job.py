@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import json
 import os
 import queue
@@ -15,7 +16,7 @@ from typing import Any
 import rushlight
 from rushlight import _C
 from rushlight.distributed import _mpi
-from rushlight.distributed._errors import DistBackendError, DistStoreError
+from rushlight.distributed._errors import DistBackendError, DistNetworkError, DistStoreError
 from rushlight.distributed._groups import ProcessGroup
 from rushlight.distributed._objects import gathered_bytes
 from rushlight.distributed._pmi import ProcessManager
@@ -63,7 +64,13 @@ def _share_cores(cards: list[Card], rank: int) -> None:
 def _new_server(cards: list[Card], timeout: timedelta) -> TCPStore:
     is_one_host = len({card["host"] for card in cards}) == 1
     host = LOOPBACK if is_one_host else os.environ.get("MASTER_ADDR") or socket.gethostname()
-    return TCPStore(host, 0, is_master=True, timeout=timeout)
+    server = TCPStore(host, 0, is_master=True, timeout=timeout)
+    if not is_one_host and ipaddress.ip_address(server._local_address()).is_loopback:
+        raise DistNetworkError(
+            f"the ranks are on several hosts, but on that of rank 0 {host} is a loopback address: "
+            "set MASTER_ADDR to one that the others can reach"
+        )
+    return server
 
 
 def _absence(store: Store, prefix: str, size: int, timeout: timedelta) -> str:

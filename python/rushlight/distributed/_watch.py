@@ -15,10 +15,11 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from datetime import timedelta
 
 from rushlight import _C
 from rushlight.distributed._errors import DistError
-from rushlight.distributed._stores import Store, pauses
+from rushlight.distributed._stores import DEFAULT_TIMEOUT, Store, pauses
 from rushlight.distributed._tcp_store import bequeath
 
 _KEY = "departures"
@@ -44,7 +45,8 @@ class Watch:
     """`holder` is the rank that serves the store, if one does."""
 
     def __init__(self, store: Store, rank: int, size: int, holder: int | None) -> None:
-        self._store, self._rank, self._size, self._holder = store, rank, size, holder
+        self._store, self._rank, self._size, self._holder = store.clone(), rank, size, holder
+        self._store.set_timeout(timedelta(seconds=5))  # It must not hold up the exit.
         self._process = os.getpid()
         self._fates: dict[int, str] = {}
         self._is_leaving = self._is_deaf = False
@@ -52,6 +54,7 @@ class Watch:
         # mpiexec counts a process as failed unless it finishes MPI, which all must do together.
         self.finishes_mpi = False
         listener = store.clone()
+        listener.set_timeout(DEFAULT_TIMEOUT)
         bequeath(listener, _KEY, self._line(_DIED, False, []))
         threading.Thread(target=self._listen, args=[listener], name="watch", daemon=True).start()
         atexit.register(self._leave)

@@ -261,9 +261,8 @@ def _xla_rendezvous(
 ) -> list[bytes]:
     """Every replica's payload, in their order."""
     if ordinal != runtime.global_ordinal() or (replicas and ordinal not in replicas):
-        raise ValueError(
-            f"replica {runtime.global_ordinal()} cannot join as {ordinal} among {[*replicas] or 'all'}"
-        )
+        among = list(replicas) or "all"
+        raise ValueError(f"replica {runtime.global_ordinal()} cannot be {ordinal} among {among}")
     _run_pending(wait=False)
     group = _group([replicas or range(runtime.world_size())], False)
     first, *others = gathered_bytes(tag.encode(), group)

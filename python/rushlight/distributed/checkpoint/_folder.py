@@ -60,9 +60,8 @@ class FileSystemWriter:
 def folder_from(checkpoint_id: Location | None, storage: Any, planner: object) -> str:
     if planner is not None or not isinstance(storage, FileSystemReader | FileSystemWriter | None):
         raise NotImplementedError("checkpoints in Rushlight take no planner or custom storage")
-    if checkpoint_id is None and storage is None:
+    if not (folder := os.fspath(checkpoint_id or (storage.path if storage else ""))):
         raise ValueError("pass the checkpoint's folder as checkpoint_id")
-    folder = os.fspath(storage.path if checkpoint_id is None else checkpoint_id)
     if "://" in folder:
         raise NotImplementedError(f"a checkpoint goes in a folder that all ranks see, not {folder}")
     return os.path.abspath(folder)
@@ -80,7 +79,7 @@ def on_every_rank(what: str, task: Callable[[], T], group: dist.ProcessGroup | N
     except Exception as error:
         cause = error
     own = result, cause and f"{type(cause).__name__}: {cause}"
-    outcomes = gathered_objects(own, group) if group else [own]
+    outcomes: list[Any] = gathered_objects(own, group) if group else [own]
     if failures := {rank: text for rank, (_, text) in enumerate(outcomes) if text}:
         rank, text = next(iter(failures.items()))
         raise CheckpointException(f"{what} failed on rank {rank}: {text}", failures) from cause
@@ -123,7 +122,7 @@ class Entry:
             or any(a.overlap(b.offsets, b.sizes) is not None for a, b in _neighbours(filled))
         ):
             raise ValueError(
-                f"the parts of {dotted(path)!r} overlap, or do not fill its shape {tuple(self.shape)}"
+                f"the parts of {dotted(path)!r} overlap, or do not fill {tuple(self.shape)}"
             )
 
 
@@ -168,7 +167,7 @@ def commit(folder: str, entries: dict[Path, Entry], flushes: bool) -> None:
     if flushes:
         flush_to_disk(folder)
     for name in os.listdir(folder):
-        if _DATA_FILE.search(name) and name not in kept:
+        if _DATA_FILE.fullmatch(name) and name not in kept:
             with contextlib.suppress(OSError):
                 os.remove(os.path.join(folder, name))
 

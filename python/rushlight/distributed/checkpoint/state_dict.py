@@ -45,7 +45,7 @@ def _plain_names(model: Module, keys: Iterable[str]) -> dict[str, str]:
             is_wrapped = isinstance(owner, DistributedDataParallel) and step == "module"
             if not is_wrapped and step != "_orig_mod":
                 kept.append(step)
-            owner = getattr(owner, "_modules", {}).get(step)  # type: ignore[assignment]
+            owner = getattr(owner, "_modules", {}).get(step)
         return ".".join(kept)
 
     return {key: plain(key) for key in keys}

@@ -204,7 +204,7 @@ class DistributedDataParallel(Module, Joinable):
             reducer = self.reducer
             for leaf in tree_leaves(output):
                 if isinstance(leaf, Tensor) and leaf.grad_fn is not None:
-                    leaf.register_hook(lambda _: reducer.begin_pass())
+                    leaf.register_hook(lambda _: reducer.note_output())
         return output
 
     def register_comm_hook(self, state: object, hook: Callable[..., Any]) -> None:
