@@ -46,6 +46,8 @@ newaxis = None
 _SUBMODULES = frozenset(
     [
         "amp",
+        "ao",
+        "quantization",
         "cpu",
         "distributions",
         "testing",
@@ -92,7 +94,8 @@ _SUBMODULES = frozenset(
     ]
 )
 _STORAGE_KINDS = (
-    "BFloat16 Bool Byte Char ComplexDouble ComplexFloat Double Float Half Int Long Short"
+    "BFloat16 Bool Byte Char ComplexDouble ComplexFloat Double Float Half Int Long Short "
+    "QInt8 QInt32 QUInt8"
 )
 _AUTOCAST_NAMES = (
     "autocast_decrement_nesting autocast_increment_nesting clear_autocast_cache "
@@ -130,6 +133,15 @@ _HOMES = {
         "_legacy_types": [f"{kind}Tensor" for kind in _TENSOR_KINDS.split()]
         + ["set_default_tensor_type", "typename"],
         "_ops": ["ops"],
+        "_quantize": ["quantize"],
+        "_quantized_tensors": [
+            "per_channel_affine",
+            "per_channel_affine_float_qparams",
+            "per_channel_symmetric",
+            "per_tensor_affine",
+            "per_tensor_symmetric",
+            "qscheme",
+        ],
         "_printing": ["set_printoptions"],
         "_type_info": ["finfo", "iinfo"],
         "_C": [

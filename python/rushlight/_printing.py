@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 import rushlight
+from rushlight._quantized_tensors import printed_notes
 
 _DEFAULTS = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
 _PROFILES: dict[str, dict[str, Any]] = {
@@ -126,6 +127,8 @@ def _sparse_elements(tensor: Any, indent: int) -> str:
 
 def _notes(tensor: Any) -> list[str]:
     """What follows the elements: all that cannot be told from them."""
+    if tensor.is_quantized:
+        return printed_notes(tensor)
     is_sparse = str(tensor.layout) in _SPARSE_PARTS
     has_elements = is_sparse or (tensor.numel() and not tensor.is_meta)
     implied = [str(rushlight.get_default_dtype())]
@@ -156,7 +159,7 @@ def format_tensor(tensor: Any) -> str:
     opening = "tensor(" if is_plain else f"{name}("
     indent, layout = len(opening), str(tensor.layout)
     body = _sparse_elements if layout in _SPARSE_PARTS else _elements
-    elements = tensor.detach()
+    elements = tensor.dequantize() if tensor.is_quantized else tensor.detach()
     if rushlight._C._is_wrapper_subclass(elements):
         elements = rushlight.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         elements.copy_(tensor.detach())

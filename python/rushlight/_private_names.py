@@ -4,6 +4,11 @@ HOMES = {
     name: home
     for home, names in {
         "_dispatch_keys": "DispatchKey DispatchKeySet",
+        "_quantize_steps": "_jit_pass_dedup_module_uses _jit_pass_fold_prepack "
+        "_jit_pass_fold_quant_inputs _jit_pass_fold_quantize _jit_pass_insert_observers "
+        "_jit_pass_insert_prepack_unpack _jit_pass_insert_quant_dequant "
+        "_jit_pass_onnx_quantization_insert_permutes _jit_pass_onnx_unpack_quantized_weights "
+        "_jit_pass_quant_fusion",
         "_schema": "Argument FunctionSchema",
         "jit._debug": "ArgumentSpec Code CompleteArgumentSpec ExecutionPlan GraphExecutorState "
         "_get_graph_executor_optimize _jit_set_profiling_executor _jit_set_profiling_mode "

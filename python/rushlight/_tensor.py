@@ -36,7 +36,7 @@ def _outside_transforms(function: Callable[[Tensor], str], tensor: Tensor) -> st
 
 def _copied_with_storage(tensor: Tensor, memo: dict[Any, Any]) -> Tensor:
     """Tensors that shared a storage share its copy."""
-    if tensor.layout != _C.strided or tensor.is_meta:
+    if tensor.layout != _C.strided or tensor.is_meta or tensor.is_quantized:
         return tensor.detach().clone()
     storage = tensor.untyped_storage()
     if storage not in memo:
@@ -128,7 +128,7 @@ class _Methods:
             from rushlight.jit._numbers import warn_of_constant
 
             warn_of_constant("a NumPy array")
-        return numpy.asarray(memoryview(self.detach() if force else self))
+        return numpy.asarray(memoryview(self.detach().cpu() if force else self))
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
         array = self.numpy()
@@ -224,6 +224,11 @@ class _Methods:
     def is_signed(self: Any) -> bool:
         return self.dtype.is_signed
 
+    def qscheme(self: Any) -> Any:
+        from rushlight._quantized_tensors import scheme_of
+
+        return scheme_of(self)
+
     def is_same_size(self: Any, other: Tensor) -> bool:
         return self.shape == other.shape
 
@@ -290,6 +295,6 @@ add_methods(
         "__torch_function__": classmethod(keep_subclass),
         # Makes NumPy's operators defer to a tensor on their right.
         "__array_priority__": 1000,
-        **dict.fromkeys(("is_mkldnn", "is_nested", "is_quantized"), False),
+        **dict.fromkeys(("is_mkldnn", "is_nested"), False),
     }
 )

@@ -10,6 +10,7 @@ from typing import Any
 
 import rushlight
 from rushlight._C import Tensor, _io
+from rushlight._quantized_tensors import INTEGERS_OF, with_parameters
 from rushlight.storage import TypedStorage, untyped
 
 
@@ -51,6 +52,20 @@ def _rebuild_tensor_v3(
     if metadata and metadata.get("neg"):
         tensor = tensor.neg()
     return tensor.requires_grad_() if requires_grad else tensor
+
+
+def _rebuild_qtensor(
+    storage: TypedStorage,
+    storage_offset: int,
+    size: Sequence[int],
+    stride: Sequence[int],
+    quantizer_params: tuple[Any, ...],
+    requires_grad: bool,
+    backward_hooks: object,
+) -> Tensor:
+    dtype = INTEGERS_OF.get(storage.dtype, storage.dtype)
+    integers = _io.tensor_on(untyped(storage), dtype, size, stride, storage_offset)
+    return with_parameters(integers, quantizer_params)
 
 
 def _rebuild_meta_tensor_no_storage(

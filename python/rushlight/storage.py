@@ -174,6 +174,9 @@ FloatStorage = _class_for("FloatStorage", rushlight._C.float32)
 DoubleStorage = _class_for("DoubleStorage", rushlight._C.float64)
 ComplexFloatStorage = _class_for("ComplexFloatStorage", rushlight._C.complex64)
 ComplexDoubleStorage = _class_for("ComplexDoubleStorage", rushlight._C.complex128)
+QInt8Storage = _class_for("QInt8Storage", rushlight._C.qint8)
+QInt32Storage = _class_for("QInt32Storage", rushlight._C.qint32)
+QUInt8Storage = _class_for("QUInt8Storage", rushlight._C.quint8)
 Storage = FloatStorage
 
 

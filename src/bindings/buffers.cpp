@@ -211,6 +211,9 @@ Tensor readable_array(nb::handle array) {
 }
 
 void check_exportable(const Tensor& tensor) {
+  check<ErrorKind::Type>(
+      !tensor.is_quantized(),
+      "can't share the memory of a quantized tensor: use dequantize() or int_repr()");
   check(!tensor.requires_grad() || !is_grad_enabled(),
         "can't share the memory of a tensor that requires grad: use tensor.detach() instead");
   finish_deferred_work("a tensor's memory was shared");

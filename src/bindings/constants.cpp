@@ -4,9 +4,11 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
+#include "bindings/quantized_dtypes.h"
 #include "bindings/tracing.h"
 #include "core/shape.h"
 
@@ -41,27 +43,48 @@ nb::class_<Boxed<T>> bind_class(nb::module_& module, const char* name) {
   return type;
 }
 
+// The boxes of the quantized dtypes hold the numbers that follow those of DType.
+constexpr std::array kQuantizedIntegers{DType::Int8, DType::UInt8, DType::Int32};
+
+bool is_quantized(DType boxed) { return static_cast<int>(boxed) >= kDTypeCount; }
+
+DType stored_as(DType boxed) {
+  return is_quantized(boxed) ? kQuantizedIntegers[static_cast<int>(boxed) - kDTypeCount] : boxed;
+}
+
+template <class Enum>
+std::string python_name(Enum value) {
+  if constexpr (std::is_same_v<Enum, DType>) {
+    if (is_quantized(value)) return "q" + python_name(stored_as(value));
+  }
+  return std::string(name_of(value));
+}
+
 template <class Enum>
 nb::class_<Boxed<Enum>> bind_enum(nb::module_& module, const char* name, int count) {
   auto type = bind_class<Enum>(module, name);
-  type.def("__repr__", [](const Boxed<Enum>& self) { return to_text(self.value); });
-  type.def("__reduce__", [](const Boxed<Enum>& self) { return name_of(self.value); });
+  type.def("__repr__", [](const Boxed<Enum>& self) { return "torch." + python_name(self.value); });
+  type.def("__reduce__", [](const Boxed<Enum>& self) { return python_name(self.value); });
   for (int i = 0; i < count; ++i) {
     const auto value = static_cast<Enum>(i);
     instances_of<Enum>.push_back(nb::cast(Boxed<Enum>{value}).release());
-    module.attr(std::string(name_of(value)).c_str()) = instances_of<Enum>.back();
+    module.attr(python_name(value).c_str()) = instances_of<Enum>.back();
   }
   return type;
 }
 
 void bind_dtype(nb::module_& module) {
   using Self = const Boxed<DType>&;
-  bind_enum<DType>(module, "dtype", kDTypeCount)
-      .def_prop_ro("is_floating_point", [](Self self) { return is_floating(self.value); })
-      .def_prop_ro("is_complex", [](Self self) { return is_complex(self.value); })
-      .def_prop_ro("is_signed", [](Self self) { return self.value > DType::UInt8; })
-      .def_prop_ro("itemsize", [](Self self) { return size_of(self.value); })
-      .def("to_real", [](Self self) { return to_python(real_dtype(self.value)); })
+  bind_enum<DType>(module, "dtype", kDTypeCount + kQuantizedIntegers.size())
+      .def_prop_ro("is_floating_point",
+                   [](Self self) { return is_floating(stored_as(self.value)); })
+      .def_prop_ro("is_complex", [](Self self) { return is_complex(stored_as(self.value)); })
+      .def_prop_ro("is_signed", [](Self self) { return stored_as(self.value) > DType::UInt8; })
+      .def_prop_ro("itemsize", [](Self self) { return size_of(stored_as(self.value)); })
+      .def("to_real",
+           [](Self self) {
+             return to_python(is_quantized(self.value) ? self.value : real_dtype(self.value));
+           })
       .def("to_complex", [](Self self) { return to_python(complex_dtype(self.value)); });
 }
 
@@ -179,6 +202,16 @@ nb::object instance_of(Enum value) {
 }  // namespace
 
 nb::object to_python(DType dtype) { return instance_of(dtype); }
+nb::object quantized_dtype_on(DType integers) {
+  const auto at = std::ranges::find(kQuantizedIntegers, integers) - kQuantizedIntegers.begin();
+  return nb::borrow(instances_of<DType>.at(kDTypeCount + at));
+}
+
+std::optional<DType> integers_of_quantized_dtype(nb::handle object) {
+  const std::optional<DType> boxed = unboxed<DType>(object);
+  return boxed && is_quantized(*boxed) ? std::optional(stored_as(*boxed)) : std::nullopt;
+}
+
 nb::object to_python(Layout layout) { return instance_of(layout); }
 nb::object to_python(MemoryFormat format) { return instance_of(format); }
 
@@ -200,6 +233,10 @@ std::optional<DType> constant_from(nb::handle object) {
   if (object.is(&PyBool_Type)) return DType::Bool;
   if (object.is(&PyComplex_Type)) return DType::Complex128;
   const std::optional<DType> dtype = unboxed<DType>(object);
+  if (dtype && is_quantized(*dtype)) {
+    fail<ErrorKind::NotImplemented>("torch.{} is only for quantize_per_tensor and its kin",
+                                    python_name(*dtype));
+  }
   // A dtype that exists as a name only raises its own error.
   if (!dtype && std::string_view(Py_TYPE(object.ptr())->tp_name) == "MissingDType") {
     object.attr("refuse")();

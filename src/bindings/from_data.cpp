@@ -157,7 +157,8 @@ Tensor tensor_from(nb::handle data, std::optional<DType> dtype, Device device, C
 }
 
 nb::object to_list(const Tensor& wrapped) {
-  const Tensor tensor = transforms::fully_unwrapped(wrapped);
+  const Tensor tensor =
+      wrapped.is_quantized() ? dequantize(wrapped) : transforms::fully_unwrapped(wrapped);
   check<ErrorKind::Value>(tensor.dim() <= kMaxNesting, "a list cannot be nested {} deep",
                           tensor.dim());
   return list_from(tensor.bytes(), tensor.dtype(), tensor.sizes(), tensor.strides());

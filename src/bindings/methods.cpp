@@ -61,7 +61,7 @@ void bind_queries() {
     // A functional tensor's storage has a size, though no data.
     check<ErrorKind::NotImplemented>(
         !self.impl()->payload || transforms::functional_of(self),
-        "a tensor that is sparse, or inside a transform, has no storage");
+        "a tensor that is sparse, quantized, or inside a transform, has no storage");
     return StorageObject{self.storage()};
   });
   method("tolist", [](Self self) {

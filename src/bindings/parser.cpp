@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "bindings/casters.h"
+#include "bindings/quantized_dtypes.h"
 #include "bindings/tracing.h"
 #include "core/generator.h"
 #include "ops/names.h"
@@ -191,6 +192,10 @@ bool ParsedCall::read(const OpDef& op, const Parameter& parameter, nb::handle ob
     case ArgType::String:
       return PyUnicode_Check(only) && assign(arg, std::optional(text_of(object)));
     case ArgType::DType:
+      if (op.schema.name.starts_with("quantize_per_")) {
+        return assign(arg, integers_of_quantized_dtype(object)) ||
+               assign(arg, constant_from<DType>(object));
+      }
       return assign(arg, constant_from<DType>(object));
     case ArgType::Layout:
       return assign(arg, constant_from<Layout>(object));

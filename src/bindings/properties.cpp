@@ -6,6 +6,7 @@
 #include "bindings/casters.h"
 #include "bindings/nodes.h"
 #include "bindings/overrides.h"
+#include "bindings/quantized_dtypes.h"
 #include "bindings/slots.h"
 #include "bindings/tracing.h"
 #include "ops/names.h"
@@ -91,7 +92,11 @@ const auto kProperties = std::to_array<Property>({
     {"shape",
      [](Self self) { return is_tracing() ? tracing_hook("size")(self) : to_size(self.sizes()); }},
     {"ndim", [](Self self) { return to_python(self.dim()); }},
-    {"dtype", [](Self self) { return to_python(self.dtype()); }},
+    {"dtype",
+     [](Self self) {
+       return self.is_quantized() ? quantized_dtype_on(self.dtype()) : to_python(self.dtype());
+     }},
+    {"is_quantized", [](Self self) { return truth(self.is_quantized()); }},
     {"device", [](Self self) { return to_python(self.device()); }},
     {"layout", [](Self self) { return to_python(self.layout()); }},
     {"itemsize", [](Self self) { return to_python(self.itemsize()); }},

@@ -88,7 +88,8 @@ void TensorImpl::set_data(const TensorImpl& source) {
     own_version->version = storage->version.load();
   }
   constexpr LayerSet kOfContents = bit(Layer::Transforms) | bit(Layer::Functionalization) |
-                                   bit(Layer::Lazy) | bit(Layer::Sparse) | bit(Layer::Meta);
+                                   bit(Layer::Lazy) | bit(Layer::Quantized) | bit(Layer::Sparse) |
+                                   bit(Layer::Meta);
   layers = (layers & ~kOfContents) | (source.layers & kOfContents);
   dtype = source.dtype;
   layout = source.layout;

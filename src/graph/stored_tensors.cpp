@@ -2,7 +2,7 @@
 
 #include "autograd/history.h"
 #include "graph/codes.h"
-#include "ops/ops.h"
+#include "ops/quantized/tensor.h"
 
 namespace rushlight::graph {
 namespace {
@@ -34,6 +34,39 @@ Tensor sparse_from(const Data& fields) {
   return tensor;
 }
 
+// The plain weights: how they are packed depends on the processor that loads them.
+Datum quantized_entry(const Tensor& tensor) {
+  const quantized::Parameters& p = quantized::parameters_of(tensor);
+  const Tensor integers = quantized::integers_of(tensor);
+  if (!p.is_per_channel()) {
+    return Datum::tuple({"quantized", integers, p.scale, p.zero_point, Datum(), false});
+  }
+  // In a small model, wide scales and zeros would be a fair share of the file.
+  const Tensor narrow = cast(p.scales, DType::Float32);
+  const bool is_symmetric = !p.has_fractions() && !is_nonzero(any(p.zero_points));
+  return Datum::tuple({"quantized", integers,
+                       equal(cast(narrow, p.scales.dtype()), p.scales) ? narrow : p.scales,
+                       is_symmetric ? Datum() : Datum(p.zero_points), p.axis, false});
+}
+
+Tensor quantized_from(const Data& fields) {
+  const Tensor& integers = fields[1].tensor();
+  check(integers.layers() == 0, "the integers of a quantized tensor must be a plain tensor");
+  if (fields[4].is_none()) {
+    return quantized::with_parameters(
+        integers,
+        quantized::checked_per_tensor(fields[2].real(), fields[3].integer(), integers.dtype()));
+  }
+  const Tensor& scales = fields[2].tensor();
+  check(scales.is_contiguous() && scales.layers() == 0, "the scales must be a plain tensor");
+  const Tensor zero_points = fields[3].is_none()
+                                 ? broadcast_zeros(scales.sizes(), scales.options(DType::Int64))
+                                 : fields[3].tensor();
+  return quantized::with_parameters(
+      integers, quantized::checked_per_channel(scales, zero_points, fields[4].integer(),
+                                               integers.sizes(), integers.dtype()));
+}
+
 }  // namespace
 
 const Data& fields_of(const Datum& entry, size_t count) {
@@ -54,6 +87,7 @@ int64_t TensorWriter::number_of(const Ref<Storage>& storage) {
 
 Datum TensorWriter::entry_for(const Tensor& tensor) {
   if (tensor.is_sparse()) return sparse_entry(tensor);
+  if (tensor.is_quantized()) return quantized_entry(tensor);
   check<ErrorKind::NotImplemented>(
       tensor.device().type == DeviceType::CPU && !tensor.impl()->payload,
       "only plain tensors on the CPU can be saved, unlike this one on {}", tensor.device());
@@ -67,6 +101,8 @@ Tensor TensorReader::tensor_from(const Datum& entry) {
   Tensor tensor;
   if (kind == "sparse") {
     tensor = sparse_from(fields_of(entry, 5));
+  } else if (kind == "quantized") {
+    tensor = quantized_from(fields_of(entry, 6));
   } else {
     check(kind == "tensor", "there is no entry of the kind '{}'", kind);
     const Data& fields = fields_of(entry, 7);

@@ -152,6 +152,10 @@ _Operand = Tensor | complex
 bool: dtype
 uint8: dtype
 int8: dtype
+qint8: dtype
+quint8: dtype
+qint32: dtype
+_quantization: Any
 int16: dtype
 int32: dtype
 int64: dtype

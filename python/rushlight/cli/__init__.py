@@ -16,6 +16,7 @@ COMMANDS = {
     "inspect": "show a saved model's methods, tensors and operators",
     "run": "call a saved model on .npy files",
     "bench": "measure a saved model's latency and throughput",
+    "quantize": "give a saved model int8 weights, and report what that costs",
     "export": "write a saved model as an ONNX file",
     "launch": "run a program on several ranks, as torchrun does",
     "install": "install packages that depend on torch, without PyTorch",

@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import rushlight
 from rushlight import _utils, storage
 from rushlight._missing import is_missing
+from rushlight._quantized_tensors import SCHEMES
 from rushlight.serialization import names, settings
 
 _PLAIN_REBUILDERS = (
@@ -22,6 +23,7 @@ _PLAIN_REBUILDERS = (
     _utils._rebuild_tensor_v2,
     _utils._rebuild_tensor_v3,
     _utils._rebuild_sparse_tensor,
+    _utils._rebuild_qtensor,
     _utils._rebuild_meta_tensor_no_storage,
     _utils._rebuild_wrapper_subclass,
     _utils._rebuild_device_tensor_from_cpu_tensor,
@@ -61,6 +63,7 @@ def _constants() -> dict[str, Any]:
     classes = rushlight.Tensor, storage.TypedStorage, storage.UntypedStorage
     known = {_name_of(kind): kind for kind in (*classes, *storage.CLASS_OF.values())}
     known |= {f"torch.cuda.{kind.__name__}": kind for kind in storage.CLASS_OF.values()}
+    known |= {str(scheme): scheme for scheme in SCHEMES}
     return known | {str(value): value for value in vars(rushlight).values() if type(value) in kinds}
 
 

@@ -8,6 +8,7 @@ from typing import Any
 import rushlight
 from rushlight import _utils
 from rushlight._C import Tensor
+from rushlight._quantized_tensors import pickled_arguments
 from rushlight.storage import typed_storage_of
 
 
@@ -33,6 +34,8 @@ def _reduce_elements(tensor: Tensor, requires_grad: bool) -> tuple[Any, tuple[An
     if tensor.layout != rushlight.strided:
         parts = _sparse_parts(tensor.detach(), requires_grad)
         return _utils._rebuild_sparse_tensor, (tensor.layout, parts)
+    if tensor.is_quantized:
+        return _utils._rebuild_qtensor, pickled_arguments(tensor)
     view = tuple(tensor.shape), tensor.stride(), requires_grad
     if tensor.is_meta:
         return _utils._rebuild_meta_tensor_no_storage, (tensor.dtype, *view)
