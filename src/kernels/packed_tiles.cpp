@@ -5,6 +5,7 @@
 
 #include "core/threads.h"
 #include "kernels/target.h"
+#include "kernels/tile_width.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/packed_tiles.cpp"
@@ -18,7 +19,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::kernels::HWY_NAMESPACE::simd {
 namespace {
 
-constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int kTileVectors = RUSHLIGHT_TILE_VECTORS;
 constexpr int64_t kWidth = kTileVectors * kLanes;
 constexpr int64_t kLine = 16;
 // Fewer sums than this leave the multipliers waiting on their own results.

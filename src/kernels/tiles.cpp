@@ -4,6 +4,7 @@
 #include <array>
 
 #include "kernels/target.h"
+#include "kernels/tile_width.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/tiles.cpp"
@@ -17,8 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace rushlight::kernels::HWY_NAMESPACE {
 namespace {
 
-// A tile's sums take three quarters of the registers: 12 of 16, or 24 of 32.
-constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+constexpr int kTileVectors = RUSHLIGHT_TILE_VECTORS;
 constexpr int kDotColumns = 4;
 
 template <class T>

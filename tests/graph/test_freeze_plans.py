@@ -328,3 +328,10 @@ def test_attention_written_by_hand(forward):
 def test_what_only_resembles_attention(forward):
     model, (q, k) = Model(forward), rl.randn(2, 2, 3, 4, 4)
     assert_like_eager(frozen(model, q, k), model, q, k)
+
+
+def test_multihead_attention_whose_weights_go_unused():
+    model = Model(lambda self, x: self.heads(x, x, x)[0], heads=nn.MultiheadAttention(16, 2))
+    module = frozen(model, x := rl.randn(5, 2, 16))
+    assert "Attention" in planned(module, x)
+    assert_like_eager(module, model, rl.randn(7, 3, 16))

@@ -159,9 +159,8 @@ void remove_dropout(Graph& graph) {
     const std::string_view name = functional_name(*node);
     if (!name.ends_with("dropout") || name == "native_dropout") continue;
     const std::optional<double> chance = number_in(constant_named(*node, "p"));
-    if (number_in(constant_named(*node, "train")) != 0 || !chance || *chance < 0 || *chance > 1) {
-      continue;
-    }
+    if (!chance || *chance < 0 || *chance > 1) continue;
+    if (*chance != 0 && number_in(constant_named(*node, "train")) != 0) continue;
     replace_node(node, node->input());
   }
 }

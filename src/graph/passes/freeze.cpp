@@ -233,7 +233,7 @@ class Freezer {
     if (preserves_parameters) preserve_parameters(module, 0);
 
     for (const auto& [object, name] : methods_) inline_calls(graph_of(*object, name));
-    for (int round = 0; round < kMostRounds && freeze_reads(); ++round) {
+    for (int round = 0; round < kMostRounds && freeze_reads(round == 0); ++round) {
     }
     prune(module, usage());
   }
@@ -308,7 +308,7 @@ class Freezer {
   }
 
   // Returns whether any became a constant.
-  bool freeze_reads() {
+  bool freeze_reads(bool is_first) {
     const Usage found = usage();
     bool is_changed = false;
     for (const Usage::Read& read : found.reads) {
@@ -325,6 +325,7 @@ class Freezer {
       replace_node(&node, constant);
       is_changed = true;
     }
+    if (!is_changed && !is_first) return false;
     // Inner graphs come first, since simplifying an outer one may drop them.
     for (auto graph = found.graphs.rbegin(); graph != found.graphs.rend(); ++graph) {
       propagate_constants(**graph);

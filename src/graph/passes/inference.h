@@ -16,7 +16,7 @@ namespace rushlight::graph {
 Ref<Object> freeze(const Object& module, const std::vector<std::string>& preserved = {},
                    bool preserves_parameters = false);
 
-// Removes dropout that is not in training.
+// Removes dropout that is not in training, or drops nothing.
 void remove_dropout(Graph& graph);
 // Removes that too. With `changes_rounding`, it also moves batch norm, and arithmetic with a
 // constant for each channel, into the constant weights of the convolution or linear layer before
