@@ -106,6 +106,8 @@ if(RUSHLIGHT_PYTHON)
   install(DIRECTORY ${generated}/stubs/ DESTINATION rushlight/_C COMPONENT python)
 endif()
 
+include(cmake/install.cmake)
+
 if(RUSHLIGHT_TESTS)
   find_package(GTest REQUIRED)
   file(GLOB test_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)

@@ -7,7 +7,7 @@ LIBRARIES := build/libraries
 PYTEST := $(BIN)/python -m pytest -q -n $(JOBS)
 CPP_FILES = $(shell find src include runner examples/cpp tests/cpp -name '*.cpp' -o -name '*.h')
 
-.PHONY: demo test test-all test-libraries bench build libraries lint format docs clean
+.PHONY: demo test test-all test-neon test-libraries bench build libraries lint format docs clean
 
 demo: build
 	$(BIN)/python -m rushlight examples/gpt.py
@@ -21,6 +21,15 @@ test-all: lint libraries $(VENV)/browser.stamp
 	$(BIN)/python tools/tidy.py
 	build/rushlight_tests --gtest_brief=1
 	$(PYTEST) --all-targets -m ''
+
+# Builds for aarch64, optimising only the kernels, and runs the C++ tests under emulation.
+test-neon: $(VENV)/build.stamp
+	tools/install_packages.sh requirements/neon.apt
+	$(BIN)/cmake -G Ninja -B build/neon -DRUSHLIGHT_TESTS=ON -DCMAKE_BUILD_TYPE=None \
+	    -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+	    -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_MAKE_PROGRAM=$(abspath $(BIN)/ninja)
+	$(BIN)/cmake --build build/neon -j $(JOBS) --target rushlight_tests
+	qemu-aarch64 build/neon/rushlight_tests --gtest_brief=1
 
 test-libraries: libraries $(VENV)/checks.stamp
 	$(PYTEST) -m '' tests/libraries

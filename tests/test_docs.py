@@ -12,16 +12,21 @@ PAGES = [
     "README.md",
     "docs/autograd.md",
     "docs/compiling.md",
+    "docs/deploying.md",
+    "docs/lazy.md",
     "docs/passes.md",
     "docs/scripting.md",
 ]
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_examples_run(page):
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     examples = re.findall(
         r"^```python\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE
     )
     assert examples
     for example in examples:
-        run_child("torch.as_torch()\n" + example)
+        # From a file, since jit.script reads source.
+        (path := tmp_path / "example.py").write_text(example)
+        run_child(f"torch.as_torch(); exec(compile({example!r}, {str(path)!r}, 'exec'))")

@@ -86,7 +86,7 @@ def _exporting(model: Any, training: TrainingMode) -> Iterator[None]:
 
 
 class _Eager:
-    """A function or a module, traced on the spot. Its other arguments than tensors are constants."""
+    """A function or a module, traced on the spot. Arguments that are no tensors are constants."""
 
     def __init__(self, model: Any, args: Any, kwargs: Any, symbolics: Symbolics) -> None:
         self._model, self._symbolics = model, symbolics

@@ -93,7 +93,7 @@ def describe_inputs(
             if shape is not None:
                 axes[names[-1]] = _labels(names[-1], shape)
     for name, given in dynamic_axes.items():
-        axes[name] = _labels(
+        axes[name] = axes.get(name, {}) | _labels(
             name, given if isinstance(given, Mapping) else dict.fromkeys(given, Dim.DYNAMIC)
         )
     return [*names, *input_names[len(names) :]], {name: x for name, x in axes.items() if x}

@@ -22,7 +22,7 @@ def _settings(operator_export_type: int | None, opset_version: int | None) -> tu
 def _jit_pass_onnx(
     graph: _C.Graph, operator_export_type: int | None = None, *, opset_version: int | None = None
 ) -> _C.Graph:
-    """A new graph of ONNX's nodes. The inputs' types must state dtypes and ranks, as a trace's do."""
+    """A new graph of ONNX's nodes. The inputs' types must state their dtypes and ranks."""
     return _C._onnx_export.lower(graph, *_settings(operator_export_type, opset_version))
 
 

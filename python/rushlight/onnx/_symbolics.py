@@ -46,7 +46,7 @@ class GraphContext:
         self.graph, self.original_node, self.opset = graph, node, opset
 
     def op(self, opname: str, *inputs: Any, outputs: int = 1, **attributes: Any) -> Any:
-        """Adds a node. An attribute's name ends in its type: `axis_i`, `alpha_f`, `mode_s`, `value_t`."""
+        """Adds a node. An attribute's name ends in its type: axis_i, alpha_f, mode_s, value_t."""
         converted = {}
         for key, value in attributes.items():
             name, _, suffix = key.rpartition("_")
