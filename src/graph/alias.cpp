@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <memory_resource>
 #include <set>
 #include <unordered_map>
 
@@ -89,7 +90,8 @@ bool has_between(const std::set<int>& positions, int from, int to) {
 struct AliasAnalysis::State {
   std::vector<Group> groups;
   Slots slots;
-  std::unordered_map<const Node*, Extent> extents;
+  std::pmr::monotonic_buffer_resource arena;
+  std::pmr::unordered_map<const Node*, Extent> extents{&arena};
   std::unordered_map<const Node*, SmallVector<int, 2>> written_by;
   std::unordered_map<const void*, int> constants;
   std::set<int> opaque_nodes;

@@ -1,4 +1,5 @@
 // Marks what the results and the side effects need, and sweeps the rest away.
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -12,6 +13,7 @@ class Liveness {
  public:
   Liveness(const Graph& graph, bool keeps_side_effects)
       : aliases_(graph), values_(graph.value_count()) {
+    nodes_.reserve(graph.value_count());
     for (Node* node : graph.block().all_nodes()) {
       if (!node->blocks().empty() || node->is("prim::Constant") || is_pure(*node)) continue;
       const bool is_effect = has_side_effects(*node);
@@ -83,7 +85,8 @@ class Liveness {
 
   AliasAnalysis aliases_;
   std::vector<bool> values_;
-  std::unordered_set<const Node*> nodes_;
+  std::pmr::monotonic_buffer_resource arena_;
+  std::pmr::unordered_set<const Node*> nodes_{&arena_};
   std::unordered_map<int, std::vector<Node*>> writers_;
   std::vector<Value*> pending_;
 };
