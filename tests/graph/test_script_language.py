@@ -571,12 +571,17 @@ def random_block(rng, depth, in_loop):
         simple = [f"a = {number()}", f"b += {number()}", f"xs.append({number()})", "ys = xs"]
         simple += [f"ys[0] = {number()}", f"o = {number()}", "o = None", "ys = [b]", "a, b = b, a"]
         heads = [f"if {test}:", "for i in range(n):", "for i in (1, 2):", f"for i in [{number()}]:"]
+        heads.append(f"while all([fuel > 0, {test}]):")
         if depth == 0 or rng.random() < 0.5:
             lines.append(rng.choice(simple))
             continue
         head = rng.choice([heads[0], *heads])
-        inner = in_loop or head.startswith("for")
-        lines += [head, *("  " + line for line in random_block(rng, depth - 1, inner))]
+        inner = in_loop or not head.startswith("if")
+        lines += [
+            head,
+            "  fuel -= 1",
+            *("  " + line for line in random_block(rng, depth - 1, inner)),
+        ]
         if head.startswith("if") and rng.random() < 0.5:
             lines += ["else:", *("  " + line for line in random_block(rng, depth - 1, inner))]
     if depth < 3 and rng.random() < 0.3:
@@ -588,7 +593,7 @@ def random_block(rng, depth, in_loop):
 def test_random_control_flow(seed):
     rng = random.Random(seed)
     for _ in range(25):
-        start = ["a, b, xs, ys = 1, n, [3], [4]", "o: Optional[int] = None"]
+        start = ["a, b, xs, ys = 1, n, [3], [4]", "o: Optional[int] = None", "fuel = 9"]
         body = [*start, *random_block(rng, 3, False), *random_block(rng, 3, False)]
         text = "\n  ".join(["def f(n: int):", *body, "return b, a, ys, xs, o"])
         names = {"Optional": Optional}

@@ -247,6 +247,18 @@ def test_parameters_are_shared_with_the_original():
     assert_equal(scripted.double()(ROWS.double()), block(ROWS.double()))
 
 
+def test_what_was_compiled_in_cannot_be_replaced():
+    model = nn.Sequential(Block(8, False), nn.Dropout(0.5)).eval()
+    other = torch.jit.script(Block(8, True))
+    for scripted in (torch.jit.script(model), reloaded(torch.jit.script(model))):
+        with pytest.raises(AttributeError, match="'p' was compiled in"):
+            scripted[1].p = 0.1
+        with pytest.raises(AttributeError, match="'1' was compiled in"):
+            setattr(scripted, "1", other)
+        setattr(scripted, "0", other)
+        assert_equal(scripted(ROWS), other(ROWS))
+
+
 def test_a_script_cannot_make_attributes_or_set_constants():
     class Careless(nn.Conv1d):
         def forward(self, x):
@@ -293,6 +305,12 @@ def test_hooks():
     model[0].register_forward_hook(lambda module, args, result: result * args[0])
     model[1].register_forward_hook(lambda module, args, result: result + module.bias)
     check_module(model, ROWS)
+    outer = nn.Sequential(torch.jit.script(model))
+    outer[0].register_forward_hook(lambda module, args, result: -result)
+    assert_equal(torch.jit.script(outer)(ROWS), -model(ROWS))
+    model[1].register_full_backward_hook(lambda *gradients: None)
+    with pytest.raises(RuntimeError, match="has backward hooks"):
+        torch.jit.script(model)
 
 
 def test_compiled_parts_inside_a_script():

@@ -111,7 +111,7 @@ class RecursiveScriptModule(ScriptModule):
                     f"a compiled module cannot get a new submodule, such as {name!r}"
                 )
             return super().__setattr__(name, value)
-        if name in vars(self).get("_constants", ()):
+        if self._c.hasattr("_constants") and name in self._c.getattr("_constants"):
             raise AttributeError(f"{name!r} was compiled in as a constant, and cannot be set")
         if self._c._role(name) != "module":
             return self._c.setattr(name, value)

@@ -107,6 +107,9 @@ class _Policy(policy.WeightsOnly):
             target._add(name, stored, role, value)
         for name, (declared, value) in saved.constants.items():
             target._add(name, types.to_graph(declared), "plain", value)
+        if saved.constants:
+            names = types.to_graph(types.list_of(types.STR))
+            target._add("_constants", names, "plain", [*saved.constants])
         del self._unfinished[target]
         self._program.instances.append((target, saved))
 

@@ -284,7 +284,7 @@ def inline(
     is_typed: bool = True,
 ) -> Any:
     frame = Frame(definition, enclosing)
-    frame.variables |= _bind(c, definition, args, kwargs)
+    frame.variables.update(_bind(c, definition, args, kwargs))
     is_typed = is_typed and definition.author != "library"
     annotations = declarations.annotations_of(definition) if is_typed else {}
     for name, annotation in annotations.items():

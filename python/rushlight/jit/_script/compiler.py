@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,7 +24,8 @@ class Frame:
     definition: Definition
     # Of a nested function or a comprehension, whose variables it sees.
     enclosing: Frame | None = None
-    variables: dict[str, Any] = field(default_factory=RUNNING.copy)
+    # An open branch or loop has a layer of its own on top.
+    variables: ChainMap[str, Any] = field(default_factory=lambda: ChainMap(RUNNING.copy()))
     # What annotations say of variables, and under RESULT of the result.
     declared: dict[str, Type] = field(default_factory=dict)
     loops: int = 0
@@ -36,7 +38,7 @@ class Compiler(Builder):
         self._place: Any = None
 
     @property
-    def variables(self) -> dict[str, Any]:
+    def variables(self) -> ChainMap[str, Any]:
         return self.frame.variables
 
     @property

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -40,7 +41,7 @@ class Test(NamedTuple):
 @dataclass(eq=False)
 class _Arm:
     scope: Scope
-    variables: dict[str, Any]
+    variables: ChainMap[str, Any]
     result: Any = None
     raises: bool = False
     error: ScriptError | None = None
@@ -72,7 +73,6 @@ def _run_in(c: Compiler, arm: _Arm, body: Body) -> None:
             arm.raises, arm.error = True, error
             with contextlib.suppress(Unreachable):
                 c.throw(f"this path could not be compiled: {error}", NotImplementedError)
-    arm.variables = c.variables
 
 
 def branch(c: Compiler, test: Test, yes: Body, no: Body, rest: Body | None = None) -> Any:
@@ -82,7 +82,7 @@ def branch(c: Compiler, test: Test, yes: Body, no: Body, rest: Body | None = Non
         return yes() if test.holds else no()
     before = c.variables
     node = c.node("prim::If", [test.holds.value])
-    arms = [_Arm(c.open(node), before.copy()) for _ in range(2)]
+    arms = [_Arm(c.open(node), before.new_child()) for _ in range(2)]
     narrowed = []
     for arm, body, facts in zip(arms, (yes, no), test[1:], strict=True):
         c.frame.variables = arm.variables
@@ -92,19 +92,20 @@ def branch(c: Compiler, test: Test, yes: Body, no: Body, rest: Body | None = Non
     going_on = [arm for arm in arms if arm.variables[SKIPS] is not True]
     if rest and len(going_on) == 1 and not any(arm.raises for arm in arms):
         _run_in(c, going_on[0], rest)
+    c.frame.variables = before
     alive = [arm for arm in arms if not arm.raises]
     if not alive:
         raise arms[0].error or arms[1].error or Unreachable
     if len(alive) == 1:
         c.hoist(alive[0].scope)
-        c.frame.variables = alive[0].variables
+        before.update(alive[0].variables.maps[0])
         return alive[0].result
     for name in narrowed[0] | narrowed[1]:
         pairs = zip(arms, narrowed, strict=True)
         if all(arm.variables.get(name) is found.get(name, before[name]) for arm, found in pairs):
             arms[0].variables[name] = arms[1].variables[name] = before[name]
     merger = _Merger(c, node, test.holds, arms)
-    c.frame.variables = merger.variables(before)
+    before.update(merger.changes(before))
     return usable(merger.join(arms[0].result, arms[1].result, "the result"))
 
 
@@ -127,10 +128,10 @@ class _Merger:
         # The pair is kept so that its ids stay its own.
         self._joined: dict[tuple[int, int], tuple[Any, Any, Any]] = {}
 
-    def variables(self, before: dict[str, Any]) -> dict[str, Any]:
+    def changes(self, before: Mapping[str, Any]) -> dict[str, Any]:
         first, second = (arm.variables for arm in self.arms)
         merged = {}
-        for name in first | second:
+        for name in {**first.maps[0], **second.maps[0]}:
             if name in first and name in second and first[name] is second[name]:
                 merged[name] = first[name]
                 continue
@@ -197,7 +198,7 @@ class _Merger:
         return Choice(self._output(positions, INT), options)
 
 
-def _left_by(variables: dict[str, Any], name: str) -> Any:
+def _left_by(variables: Mapping[str, Any], name: str) -> Any:
     """What an arm leaves in a variable for the code after it."""
     if name in RUNNING:
         return variables[name]
@@ -267,7 +268,7 @@ def loop(
         firsts = [c.value(before[name], type) for name, type in carried.items()]
         node = c.node("prim::Loop", [c.value(trips, INT), c.value(begins), *firsts])
         scope = c.open(node, repeats=True)
-        c.frame.variables = before.copy()
+        c.frame.variables = before.new_child()
         c.frame.loops += 1
         try:
             with c.inside(scope), c.deeper():
@@ -304,14 +305,14 @@ def _run_body(c: Compiler, entering: dict[str, Any], body: Body, goes_on: Body) 
         body()
         go = either(c, c.variables[STOPS], lambda: False, goes_on)
     except Unreachable:
-        c.frame.variables = entering | RUNNING
+        c.frame.variables = ChainMap(entering | RUNNING)
         return False
     if c.variables[RETURNED] is True:
         c.variables.update(entering)
     return go
 
 
-def _widen(c: Compiler, carried: dict[str, Type], before: dict[str, Any]) -> bool:
+def _widen(c: Compiler, carried: dict[str, Type], before: ChainMap[str, Any]) -> bool:
     changed = False
     for name, type in list(carried.items()):
         last = c.variables[name]

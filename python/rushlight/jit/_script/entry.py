@@ -40,13 +40,13 @@ def script(thing: Any) -> Any:
     try:
         return _script_function(thing, function)
     except ScriptError as error:
-        if not _is_being_installed_by_import(function):
+        if not _is_in_a_library_being_imported(function):
             raise
         warnings.warn(f"{function.__qualname__} stays a Python function: {error}", stacklevel=3)
         return thing
 
 
-def _is_being_installed_by_import(function: FunctionType) -> bool:
+def _is_in_a_library_being_imported(function: FunctionType) -> bool:
     """A user cannot mend an installed library, and must still be able to import it."""
     is_importing = getattr(function.__globals__.get("__spec__"), "_initializing", False)
     return is_importing and "-packages" in function.__code__.co_filename
@@ -109,7 +109,6 @@ def _wrapped(compiled: list[modules.ScriptedModule]) -> RecursiveScriptModule:
         state |= {
             name: MethodType(each.function_named(name), wrapper) for name in each.marked("ignore")
         }
-        state["_constants"] = each.constant_names()
         state["_non_persistent_buffers_set"] = set(each.module._non_persistent_buffers_set)
         each.in_python.wrapper = weakref.ref(wrapper)
     return root

@@ -137,8 +137,8 @@ def _comprehension(c: Compiler, node: Any, type: Type | None = None) -> Any:
             control.branch(c, test, lambda: produce(clauses[1:]), lambda: None)
 
     inner = Frame(c.frame.definition, c.frame)
-    # A copy of the variables lets a condition narrow them.
-    inner.variables = c.variables | inner.variables
+    # As a layer over the variables around it, it lets a condition narrow those.
+    inner.variables.maps += c.variables.maps
     with c.entering(inner):
         produce(node.generators)
     return usable(result)

@@ -34,7 +34,7 @@ from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.routines import Compiled, Signature
 from rushlight.jit._script.source import ScriptError, definition_of, is_library
 from rushlight.jit._script.terms import Chain, Handler, Instance
-from rushlight.jit._script.types import INT, TENSOR, Type
+from rushlight.jit._script.types import INT, STR, TENSOR, Type
 
 _BOOKKEEPING = nn.Module()._fresh_state().keys() - {"training"}
 _SEQUENCES = "Sequential", "ModuleList"
@@ -87,6 +87,8 @@ class ScriptedModule:
         # The attributes that the library's code has taken as constants, and those that are set.
         self._frozen: set[str] = set()
         self._assigned: set[str] = set()
+        # The children whose code is part of another module's graph.
+        self.inlined: set[str] = set()
         self._methods: dict[Any, Compiled | ScriptError] = {}
         for name, child in module._modules.items():
             if child is None:
@@ -102,6 +104,8 @@ class ScriptedModule:
 
     def _add_attributes(self) -> None:
         module, builder = self.module, Builder(types.NAMED)
+        if module._backward_hooks or module._backward_pre_hooks:
+            raise ScriptError(f"{self.type} has backward hooks, which a graph cannot hold")
         declared, finals = _declarations(module.__class__)
         tables = module._parameters, module._buffers, module._modules
         plain = {
@@ -125,6 +129,7 @@ class ScriptedModule:
         """Whether a graph can hold the value."""
         if isinstance(value, jit.Attribute):
             value, declared = value.value, declarations.read(value.type, {}.__getitem__)
+            builder.conform(known.lift(value), declared, f"the attribute '{name}'")
         if isinstance(value, enum.Enum):
             return False
         try:
@@ -159,8 +164,11 @@ class ScriptedModule:
             self._frozen.add(name)
         return name in self._frozen
 
-    def constant_names(self) -> set[str]:
-        return self._frozen | self.constants.keys()
+    def note_constants(self) -> None:
+        """The object keeps their names, so that setting one raises after loading, too."""
+        names = sorted(self._frozen | self.inlined | (self.constants.keys() & self.types.keys()))
+        if names:
+            self.handle._add("_constants", types.to_graph(types.list_of(STR)), "plain", names)
 
     def function_named(self, name: str) -> Any:
         """The Python function behind a method."""
@@ -308,6 +316,11 @@ class ModuleTerm(Instance):
         node = builder.node("prim::GetAttr", [owner], [self.type], name=self._name)
         return node.output().setDebugName(self._name)
 
+    def note_inlined(self) -> None:
+        if self._name:
+            self._origin.scripted.inlined.add(self._name)
+            self._origin.note_inlined()
+
     def children(self) -> dict[str, Any]:
         return {
             name: ModuleTerm(child, self, name) for name, child in self.scripted.children.items()
@@ -324,6 +337,8 @@ class ModuleTerm(Instance):
             if type == types.NONE:
                 return None
             return compiler.emit("prim::GetAttr", [self.reach(compiler)], type, name=name)
+        if name == "__call__":  # As in PyTorch, whatever a class has put in its place.
+            return Handler(_call_method, self, "forward")
         if name == "_modules":
             return self.children()
         if name == "__class__":
@@ -342,8 +357,6 @@ class ModuleTerm(Instance):
 def _special_method(module: ModuleTerm, name: str) -> Any:
     """What the library does in ways that a script cannot follow."""
     scripted = module.scripted
-    if name == "__call__":
-        return Handler(_call_method, module, "forward")
     if name.removeprefix("named_") in ("children", "modules", "parameters", "buffers"):
         return Handler(_members, module, name)
     saved_as = scripted.type.name.rpartition(".")[2] if scripted.is_precompiled else ""
@@ -381,8 +394,14 @@ def _members(c: Compiler, module: ModuleTerm, method: str) -> tuple[Any, ...]:
 def _call_method(c: Compiler, module: ModuleTerm, name: str, /, *args: Any, **kwargs: Any) -> Any:
     scripted = module.scripted
     if scripted.is_precompiled and scripted.handle._has_method(name):
-        compiled: Any = Compiled.of(scripted.handle._get_method(name).__func__)
-        return compiled.call(c, (module, *args), kwargs, is_method=True)
+        method = Compiled.of(scripted.handle._get_method(name).__func__)
+        return _hooked(
+            c,
+            module,
+            name,
+            args,
+            lambda given: method.call(c, (module, *given), kwargs, is_method=True),
+        )
     function = scripted.function_named(name)
     if function is None:
         return calls.call(c, module.attribute(c, name), args, kwargs)
@@ -400,15 +419,16 @@ def _call_method(c: Compiler, module: ModuleTerm, name: str, /, *args: Any, **kw
 def _inlined(
     c: Compiler, module: ModuleTerm, name: str, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> Any:
+    module.note_inlined()
     function = module.scripted.function_named(name)
-    before, after = module.scripted.hooks() if name == "forward" else ((), ())
+    return _hooked(
+        c, module, name, args, lambda given: calls.call(c, function, (module, *given), kwargs)
+    )
 
-    def method(args: Sequence[Any]) -> Any:
-        return calls.call(c, function, (module, *args), kwargs)
 
-    if not before and not after:
-        return method(args)
-    bound = ([calls.bound(hook, module) for hook in hooks] for hooks in (before, after))
+def _hooked(c: Compiler, module: ModuleTerm, name: str, args: Sequence[Any], method: Any) -> Any:
+    hooks = module.scripted.hooks() if name == "forward" else ([], [])
+    bound = ([calls.bound(hook, module) for hook in kind] for kind in hooks)
     return with_hooks(c, method, tuple(args), *bound)
 
 
@@ -440,4 +460,7 @@ def compile_module(module: Any, needs_forward: bool = True) -> list[ScriptedModu
                 raise error
         if scripted.has_forward():
             scripted.compiled("forward")
+    for scripted in tree.modules.values():
+        if not scripted.is_precompiled:
+            scripted.note_constants()
     return [*tree.modules.values()]
