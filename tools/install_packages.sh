@@ -17,5 +17,8 @@ done
 
 as_root=()
 ((EUID == 0)) || as_root=(sudo)
+for package in "${missing[@]}"; do
+  [[ $package != *:* ]] || "${as_root[@]}" dpkg --add-architecture "${package#*:}"
+done
 "${as_root[@]}" apt-get update -qq
 "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}"

@@ -11,14 +11,14 @@ from rushlight._C import JitType
 _ALIAS = re.compile(r"\((\w+)(!?)[^)]*\)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class AliasInfo:
     before_set: set[str]
     after_set: set[str]
     is_write: bool
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Argument:
     """An argument or a return."""
 
@@ -67,7 +67,7 @@ class Argument:
         return f"{self.type_text} {self.name}{default}".strip()
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, repr=False, slots=True)
 class FunctionSchema:
     name: str
     overload_name: str

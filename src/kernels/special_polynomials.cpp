@@ -13,7 +13,7 @@ namespace {
 template <class Next>
 double recur(double degree, double first, Next next) {
   if (!std::isfinite(degree)) return std::numeric_limits<double>::quiet_NaN();
-  check(degree < 0x1p31, "the degree {} is too high for a recurrence to reach", degree);
+  check(degree <= 0x1p24, "the degree {} is too high for a recurrence to reach", degree);
   if (degree < 1) return degree > -1 ? 1 : 0;
   double previous = 1;
   double current = first;

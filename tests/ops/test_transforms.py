@@ -8,7 +8,8 @@ from tests.ops.test_table import OPS
 
 def pytest_generate_tests(metafunc):
     everything = metafunc.config.getoption("--all-targets")
-    check = {test_vmap: "vmap", test_functionalized: "values"}.get(metafunc.function, "gradient")
+    checks = {test_vmap: "vmap", test_functionalized: "values", test_traced: "values"}
+    check = checks.get(metafunc.function, "gradient")
     ops = [op for op in OPS if everything or zlib.crc32(op.name.encode()) % 3 == 0]
     metafunc.parametrize("op", [op for op in ops if op.has(check)], ids=str)
 
@@ -27,3 +28,7 @@ def test_vmap(library, op):
 
 def test_functionalized(library, op):
     transform_checks.check_functionalized(library, op)
+
+
+def test_traced(library, op):
+    transform_checks.check_traced(library, op)

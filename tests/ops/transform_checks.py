@@ -1,10 +1,12 @@
 """Holds each transform of a table entry against plain calls, which PyTorch vouches for."""
 
+import io
+
 import numpy as np
 import torch
 
 from tests.ops.checks import Report, function_of, outcome, tensors_in
-from tests.ops.compare import TOLERANCES, assert_close, dtype_name
+from tests.ops.compare import TOLERANCES, assert_close, assert_same, dtype_name
 from tests.ops.inputs import (
     Call,
     Case,
@@ -218,3 +220,19 @@ def check_functionalized(lib, op):
                 with report.trying(case, f"without {remove}"):
                     actual = lib.func.functionalize(function, remove=remove)(*leaves)
                     assert_all_close(lib, case, actual, function(*leaves))
+
+
+def check_traced(lib, op):
+    """Traced, saved and loaded, the call gives the same for the same tensors."""
+    with Report() as report:
+        for case in first_cases(op, op.samples):
+            if not is_transformable(lib, case):
+                continue
+            with report.trying(case, "traced"), lib.no_grad():
+                function, leaves = as_function(lib, case), tuple(Call(case, lib).leaves)
+                saved = lib.jit.trace(function, leaves, check_trace=False).save_to_buffer()
+                loaded = lib.jit.load(io.BytesIO(saved))
+                lib.manual_seed(7)
+                actual = loaded(*leaves)
+                lib.manual_seed(7)
+                assert_same(lib, case, actual, function(*leaves))

@@ -25,7 +25,7 @@ class CompleteArgumentSpec(str):
         return super().__new__(cls, "{" + "; ".join(type.str() for type in types) + "}")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Code:
     graph: _C.Graph
 
@@ -34,7 +34,7 @@ class Code:
         return [_state(graph, plans, graph) for graph, plans in _graph.backward_plans(self.graph)]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ExecutionPlan:
     graph: _C.Graph
 
@@ -43,7 +43,7 @@ class ExecutionPlan:
         return Code(self.graph)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class GraphExecutorState:
     graph: _C.Graph
     execution_plans: dict[ArgumentSpec, ExecutionPlan]
