@@ -53,9 +53,7 @@ def main():
     parser.add_argument("--turn-seconds", type=float, default=0.1)
     options = parser.parse_args()
 
-    print(
-        f"{'':16} {'eager ms':>9} {'compiled':>9} {'speed-up':>9} {'first call s':>13} {'device ms':>10}"
-    )
+    print(f"{'':16}  eager ms  compiled  speed-up  first call s  device ms")
     passes = True
     for name in options.names or [name for name in WORKLOADS if "compile" in WORKLOADS[name][1]]:
         first_call(name, lambda model, inputs: model)
@@ -66,14 +64,13 @@ def main():
             [seconds_per_step(step, options.turn_seconds) for step in steps]
             for _ in range(options.turns)
         ]
+        warm_up = start - eager_start
         speed = statistics.median(plain / fused for plain, fused, _ in turns)
         plain, fused, device = (
             1e3 * statistics.median(times) for times in zip(*turns, strict=True)
         )
-        print(
-            f"{name:16} {plain:9.3f} {fused:9.3f} {speed:8.2f}x {start - eager_start:+13.3f} {device:10.3f}"
-        )
-        passes &= speed >= LOWEST_SPEED and start - eager_start < LONGEST_WARM_UP
+        print(f"{name:16} {plain:9.3f} {fused:9.3f} {speed:8.2f}x {warm_up:+13.3f} {device:10.3f}")
+        passes &= speed >= LOWEST_SPEED and warm_up < LONGEST_WARM_UP
     sys.exit(not passes)
 
 

@@ -10,7 +10,9 @@ from tests.programs import run_child
 ROOT = Path(__file__).parent.parent
 PAGES = [
     "README.md",
+    "docs/accelerators.md",
     "docs/autograd.md",
+    "docs/records.md",
     "docs/compiling.md",
     "docs/deploying.md",
     "docs/lazy.md",

@@ -19,8 +19,14 @@ from rushlight import _C
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _RECORDING_BACKENDS = ("inductor", "openxla", "cudagraphs")
 _EAGER_BACKENDS = ("eager", "aot_eager", "aot_eager_decomp_partition")
-_STANCES = ("default", "force_eager", "eager_on_recompile", "fail_on_recompile")
-_STANCES += ("eager_then_compile", "aot_eager_then_compile")
+_STANCES = (
+    "default",
+    "force_eager",
+    "eager_on_recompile",
+    "fail_on_recompile",
+    "eager_then_compile",
+    "aot_eager_then_compile",
+)
 _NEVER = 2**63 - 1
 
 
@@ -73,7 +79,7 @@ def _reduce(compiled: Any) -> Any:
         found = getattr(found, part, None)
     if found is compiled:
         return compiled.__qualname__
-    return type(compiled), (compiled._torchdynamo_orig_callable,), vars(compiled)
+    return type(compiled), (compiled._torchdynamo_orig_callable, compiled._method), vars(compiled)
 
 
 def list_backends(exclude_tags: object = ()) -> list[str]:

@@ -3,6 +3,7 @@
 #include <limits>
 #include <utility>
 
+#include "core/deferred.h"
 #include "ops/ops.h"
 
 namespace rushlight::autograd {
@@ -122,6 +123,11 @@ void accumulate(Tensor& total, Tensor grad) {
     return;
   }
   if (!is_private(total) && (total.is_sparse() || is_private(grad))) std::swap(total, grad);
+  // Adding to a gradient that has yet to be computed joins the same fused kernel.
+  if (has_deferred_work() && is_private(grad) && grad.storage()->pending &&
+      !total.impl()->payload && grad.strides() == total.strides()) {
+    std::swap(total, grad);
+  }
   if (is_private(total) && !grad.impl()->payload) {
     add_(total, grad);
   } else {

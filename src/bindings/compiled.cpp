@@ -14,6 +14,8 @@ struct CompiledObject {
   PyObject base;
   vectorcallfunc call;
   PyObject* function;
+  // If set, the name of the function's method that is called in its place.
+  PyObject* method;
   PyObject* attributes;
   PyObject* weak_references;
   lazy::Compiled state;
@@ -29,10 +31,12 @@ PyObject* call(PyObject* self, PyObject* const* args, size_t count_and_flag, PyO
     if (is_tensor(args[i])) elements = std::max(elements, unwrap(args[i]).numel());
   }
   return guarded([&] {
+    CompiledObject& compiled = compiled_at(self);
+    const nb::object callee = compiled.method ? nb::getattr(compiled.function, compiled.method)
+                                              : nb::borrow(compiled.function);
     nb::object result;
-    compiled_at(self).state.run(elements, [&] {
-      result =
-          owned(PyObject_Vectorcall(compiled_at(self).function, args, count_and_flag, keywords));
+    compiled.state.run(elements, [&] {
+      result = owned(PyObject_Vectorcall(callee.ptr(), args, count_and_flag, keywords));
     });
     return result.release().ptr();
   });
@@ -40,11 +44,13 @@ PyObject* call(PyObject* self, PyObject* const* args, size_t count_and_flag, PyO
 
 PyObject* create(PyTypeObject* type, PyObject* args, PyObject* /*keywords*/) {
   PyObject* function = nullptr;
-  if (!PyArg_UnpackTuple(args, "CompiledFunction", 1, 1, &function)) return nullptr;
+  PyObject* method = Py_None;
+  if (!PyArg_UnpackTuple(args, "CompiledFunction", 1, 2, &function, &method)) return nullptr;
   PyObject* self = type->tp_alloc(type, 0);
   if (!self) return nullptr;
   compiled_at(self).call = call;
   compiled_at(self).function = Py_NewRef(function);
+  compiled_at(self).method = method == Py_None ? nullptr : Py_NewRef(method);
   new (&compiled_at(self).state) lazy::Compiled;
   return self;
 }
@@ -60,6 +66,7 @@ void deallocate(PyObject* self) {
   PyObject_GC_UnTrack(self);
   if (compiled_at(self).weak_references) PyObject_ClearWeakRefs(self);
   Py_XDECREF(compiled_at(self).function);
+  Py_XDECREF(compiled_at(self).method);
   Py_XDECREF(compiled_at(self).attributes);
   PyTypeObject* type = Py_TYPE(self);
   type->tp_free(self);
@@ -88,6 +95,7 @@ nb::object create_class() {
   static PyMemberDef members[] = {
       {"_torchdynamo_orig_callable", T_OBJECT, offsetof(CompiledObject, function), READONLY,
        nullptr},
+      {"_method", T_OBJECT, offsetof(CompiledObject, method), READONLY, nullptr},
       {"__vectorcalloffset__", T_PYSSIZET, offsetof(CompiledObject, call), READONLY, nullptr},
       {"__dictoffset__", T_PYSSIZET, offsetof(CompiledObject, attributes), READONLY, nullptr},
       {"__weaklistoffset__", T_PYSSIZET, offsetof(CompiledObject, weak_references), READONLY,

@@ -1,6 +1,7 @@
 // UntypedStorage: the bytes behind a tensor.
 #include "bindings/casters.h"
 #include "bindings/from_data.h"
+#include "core/deferred.h"
 #include "core/shared_memory.h"
 #include "ops/ops.h"
 
@@ -29,6 +30,9 @@ nb::object get_item(Self self, nb::handle key) {
   if (part.dim() == 0) return to_python(item(part));
   check(part.dim() == 1 && part.is_contiguous() && part.storage() == self.storage,
         "a storage can be indexed only by an integer or by a slice with step 1");
+  check<ErrorKind::NotImplemented>(!is_lazy(part.device().type), "a storage on {} cannot be sliced",
+                                   part.device());
+  finish_deferred_work("a tensor's memory was shared");
   self.storage->pin_address();
   return nb::cast(StorageObject{make_ref<Storage>(part.bytes(), part.numel(), share(picked))});
 }
@@ -55,7 +59,11 @@ void bind_storage(nb::module_& module) {
       .def("size", length)
       .def("__len__", length)
       .def("element_size", [](Self /*self*/) { return 1; })
-      .def("data_ptr", [](Self self) { return reinterpret_cast<uintptr_t>(self.storage->data()); })
+      .def("data_ptr",
+           [](Self self) {
+             finish_deferred_work("a tensor's address was taken");
+             return reinterpret_cast<uintptr_t>(self.storage->data());
+           })
       .def("resizable", [](Self self) { return self.storage->resizable(); })
       .def_prop_ro("device", [](Self self) { return self.storage->device(); })
       .def_prop_ro("_cdata",
@@ -86,6 +94,7 @@ void bind_storage(nb::module_& module) {
           [](Self self) -> Self {
             // From now on the standard library's queues and processes must pass tensors by sharing.
             nb::module_::import_("rushlight.multiprocessing.reductions");
+            finish_deferred_work("a tensor's memory was shared");
             share_memory(*self.storage);
             return self;
           },

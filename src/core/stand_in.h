@@ -19,16 +19,20 @@ inline Tensor stand_in_for(const Tensor& tensor) {
 
 class UnseenCalls {
  public:
-  UnseenCalls() : before_(std::exchange(thread_layers, {0, kUnseen})) {}
+  UnseenCalls() : before_(std::exchange(thread_layers, {0, kUnseen})) { set_default_device({}); }
   UnseenCalls(const UnseenCalls&) = delete;
   UnseenCalls& operator=(const UnseenCalls&) = delete;
-  ~UnseenCalls() { thread_layers = before_; }
+  ~UnseenCalls() {
+    thread_layers = before_;
+    set_default_device(device_before_);
+  }
 
  private:
   static constexpr LayerSet kUnseen =
       bit(Layer::Observers) | bit(Layer::Autograd) | bit(Layer::Lazy);
 
   ThreadLayers before_;
+  Device device_before_ = default_device();
 };
 
 }  // namespace rushlight

@@ -6,6 +6,7 @@
 #include "core/threads.h"
 #include "graph/node_kinds.h"
 #include "graph/operation.h"
+#include "graph/rescue.h"
 
 namespace rushlight::graph {
 namespace {
@@ -102,7 +103,7 @@ class Compiler {
     if (node.is("prim::If") || node.is("prim::Loop")) {
       for (const Block* block : node.blocks()) instruction.blocks.push_back(compile(*block));
     } else {
-      instruction.operation = prepare(node);
+      instruction.operation = with_rescuer(node, prepare(node));
     }
     instruction.inputs = registers_of(node.inputs());
     instruction.outputs = define(node);

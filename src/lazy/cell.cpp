@@ -20,16 +20,20 @@ class Cell final : public PendingWork {
   Cell(Storage& storage, Contents contents)
       : contents(std::move(contents)),
         storage_(storage),
-        list_(storage.device().type == DeviceType::CPU ? deferred() : on_devices()) {
-    position_ = std::ssize(list_);
-    list_.push_back(this);
-    if (is_deferred() && position_ == 0) process_layers |= bit(Layer::Lazy);
-  }
+        list_(storage.device().type == DeviceType::CPU ? deferred() : on_devices()) {}
   ~Cell() override { unlist(); }
 
   void finish(Storage& storage) override {
     if (is_deferred()) finish_deferred_work("the tensor's values were read");
     settle(storage);
+  }
+
+  // The caller holds the mutex.
+  void enlist() {
+    if (position_ >= 0) return;
+    position_ = std::ssize(list_);
+    list_.push_back(this);
+    if (is_deferred() && position_ == 0) process_layers |= bit(Layer::Lazy);
   }
 
   void unlist() {
@@ -64,7 +68,7 @@ class Cell final : public PendingWork {
 
   Storage& storage_;
   std::vector<Cell*>& list_;
-  int64_t position_;
+  int64_t position_ = -1;
 };
 
 using Contents = Cell::Contents;
@@ -84,6 +88,7 @@ void fill(Storage& storage, Contents contents) {
   } else {
     storage.pending = make_ref<Cell>(storage, std::move(contents));
   }
+  cell_of(storage)->enlist();
 }
 
 Handle send(Tensor values, Device device) {
@@ -140,7 +145,7 @@ Tensor fetch(const Contents& contents, Device device) {
   const Ref<Slot> slot = slot_of(contents.value);
   wait_for(*slot);
   if (is_on_device) raise_unseen_error();
-  if (slot->error) throw Error(*slot->error);
+  if (slot->error) raise_late(*slot->error);
   const Tensor& layout = contents.layout;
   if (!is_on_device) return native_backend().download(slot->buffer, layout.sizes(), layout.dtype());
   const Timed timed("TransferFromDeviceTime");

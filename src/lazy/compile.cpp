@@ -21,16 +21,20 @@ namespace {
 using graph::fuser::Role;
 
 // Below this a tensor stays in the cache between operators anyway.
-constexpr int64_t kLeastDeferred = 32768;
+constexpr int64_t kLeastDeferred = 65536;
 // What recording an operator costs, in elements that fusing must keep out of memory to repay it.
-constexpr int64_t kCostOfTerm = 16384;
+constexpr int64_t kCostOfTerm = 49152;
 constexpr int kEagerCallsPerTrial = 128;
-// Deferred work keeps its inputs alive.
-constexpr int kDeepestGraph = 64;
+constexpr int kDeepestGraph = 96;
+// Deferred work keeps its inputs alive: at most this much, and a few as large as the largest.
+constexpr int64_t kMostHeldBytes = 32 << 20;
+constexpr int64_t kMostHeldInputs = 6;
 
 std::atomic<int64_t> least_deferred{kLeastDeferred};
 // Of all graphs so far, in elements.
 std::atomic<int64_t> total_gain{0};
+std::atomic<int64_t> held_bytes{0};
+std::atomic<int64_t> largest_held{0};
 std::atomic<bool> is_watching{false};
 
 std::shared_ptr<GraphWatcher>& graph_watcher() {
@@ -78,7 +82,6 @@ bool is_pending(const Tensor& tensor) { return tensor.storage() && tensor.storag
 // Whether another library, a file or a process can change the bytes unseen.
 bool is_exposed(const Tensor& tensor) { return !tensor.storage()->resizable(); }
 
-// With one node in the plan the executor would do just what the dispatch does.
 int64_t gain_of(Terms terms) {
   int64_t gain = 0;
   for (const Ref<Term>& term : terms) {
@@ -123,8 +126,11 @@ Handle input_value(const Tensor& tensor) {
   Tensor kept = is_exposed(tensor)
                     ? copy_as(tensor, layout_like(tensor))
                     : restrided(tensor, tensor.sizes(), tensor.strides(), tensor.offset());
-  const Tensor example = kept;
-  return handle_on(std::move(kept), stand_in_for(example));
+  const Tensor example = stand_in_for(kept);
+  const int64_t bytes = kept.storage()->nbytes();
+  held_bytes += bytes;
+  largest_held = std::max(largest_held.load(), bytes);
+  return handle_on(std::move(kept), example);
 }
 
 // Null if the operator has to run at once after all.
@@ -161,7 +167,10 @@ std::optional<Result> try_to_defer(const OpDef& op, Args args) {
       result.tensors.push_back(tensor_holding({term, i}, term->outputs[i].example, Device()));
     }
   }
-  if (term->depth >= kDeepestGraph) finish_deferred("the graph reached its greatest depth");
+  if (term->depth >= kDeepestGraph ||
+      held_bytes > kMostHeldBytes + kMostHeldInputs * largest_held) {
+    finish_deferred("the graph reached its greatest size");
+  }
   return result;
 }
 
@@ -227,6 +236,7 @@ void finish_deferred(std::string_view reason) {
   std::vector<std::string> operators;
   {
     const std::lock_guard lock(recording_mutex());
+    held_bytes = largest_held = 0;
     storages = deferred_storages();
     const std::vector<Ref<Term>> terms = pending_terms(values_in(storages));
     if (!terms.empty()) {

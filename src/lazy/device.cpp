@@ -163,6 +163,14 @@ void wait_for_devices() {
   raise_unseen_error();
 }
 
+void finish_all() {
+  finish_deferred_work("a setting changed");
+  const std::vector<Tensor> tensors = device_tensors();
+  if (tensors.empty()) return;
+  sync(tensors);
+  wait_for_jobs();
+}
+
 std::vector<Tensor> live_tensors(Device device) {
   const int index = resolve(device).index;
   std::vector<Tensor> tensors = device_tensors();

@@ -33,6 +33,9 @@ void sync_live_tensors(Device device);
 // Waits for all work that has been started, and raises the first error that nobody has seen yet.
 void wait_for_devices();
 
+// Runs all that is recorded or deferred, before a setting that it depends on changes.
+void finish_all();
+
 // A tensor on each storage that the device holds a value for.
 std::vector<Tensor> live_tensors(Device device);
 

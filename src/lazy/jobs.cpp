@@ -12,8 +12,11 @@
 #include "core/recent.h"
 #include "core/stand_in.h"
 #include "core/threads.h"
+#include "core/uninterrupted.h"
+#include "core/watch.h"
 #include "lazy/metrics.h"
 #include "lazy/native.h"
+#include "profiler/observer.h"
 
 namespace rushlight::lazy {
 
@@ -24,6 +27,8 @@ class Plan {
 
   bool is_for_device() const { return device_ >= 0; }
 
+  bool carries_failures() const { return is_for_device() && &target_ == &native_backend(); }
+
   // Tries again after a failure.
   const Executable& executable() {
     const std::lock_guard lock(mutex_);
@@ -31,7 +36,7 @@ class Plan {
     const UnseenCalls unseen;
     std::optional<Timed> timed;
     if (is_for_device()) timed.emplace("CompileTime");
-    executable_ = target_.compile(graph_->copy(), std::max(device_, 0));
+    executable_ = target_.compile(graph_->copy(), device_);
     graph_ = nullptr;
     return *executable_;
   }
@@ -63,37 +68,73 @@ void fail_outputs(const Job& job, const Error& error) {
   for (const Ref<Slot>& output : job.outputs) output->error = error;
 }
 
-// Returns the error if it arose here, rather than in the job that gave an input.
-std::optional<Error> execute(Job& job) {
+// Nothing if an input has failed, and with it the job.
+std::optional<graph::Data> take_inputs(Job& job) {
   graph::Data inputs;
   inputs.reserve(job.inputs.size());
   for (Input& input : job.inputs) {
     const Ref<Slot> slot = std::move(input.slot);
-    if (slot && slot->error) {
+    if (!slot) {
+      inputs.push_back(std::move(input.value));
+    } else if (!slot->error) {
+      // The last reader of a value takes it, and so may change it in place.
+      inputs.push_back(slot->use_count() > 1 ? slot->buffer : std::exchange(slot->buffer, {}));
+    } else if (job.plan->carries_failures()) {
+      inputs.push_back(Buffer::opaque(make_ref<Failure>(*slot->error)));
+    } else {
       fail_outputs(job, *slot->error);
       return std::nullopt;
     }
-    // The last reader of a value takes it, and so may change it in place.
-    Buffer& value = slot ? slot->buffer : input.value;
-    inputs.push_back(slot && slot->use_count() > 1 ? value : std::move(value));
   }
+  return inputs;
+}
+
+// Returns the error if it arose here, rather than in the job that gave an input.
+std::optional<Error> execute(Job& job) {
   std::optional<Error> failure;
   try {
+    std::optional<graph::Data> inputs = take_inputs(job);
+    if (!inputs) return std::nullopt;
+    // A step that stopped halfway would take the model's parameters with it.
+    const Uninterrupted whole;
     const Executable& executable = job.plan->executable();
+    std::optional<profiler::Range> range;
+    if (is_watched()) range.emplace(job.plan->is_for_device() ? "xla::execute" : "CompiledGraph");
     const UnseenCalls unseen;
     std::optional<Timed> timed;
     if (job.plan->is_for_device()) timed.emplace("ExecuteTime");
-    std::vector<Buffer> results = executable.run(std::move(inputs));
-    for (size_t i = 0; i < job.outputs.size(); ++i)
-      job.outputs[i]->buffer = std::move(results.at(i));
-    return std::nullopt;
+    std::vector<Buffer> results = executable.run(std::move(*inputs));
+    for (size_t i = 0; i < job.outputs.size(); ++i) {
+      if (const Failure* failed = Failure::in(results.at(i))) job.outputs[i]->error = failed->error;
+      job.outputs[i]->buffer = std::move(results[i]);
+    }
+    if (results.size() > job.outputs.size()) failure = Failure::in(results.back())->error;
+    return failure;
   } catch (const Error& error) {
-    failure.emplace(error.kind(), format_text("recorded work failed: {}", error.what()));
+    failure = error;
   } catch (const std::exception& error) {
-    failure.emplace(ErrorKind::Runtime, format_text("recorded work failed: {}", error.what()));
+    failure.emplace(ErrorKind::Runtime, error.what());
   }
   fail_outputs(job, *failure);
   return failure;
+}
+
+// Takes out the terms that read a value which is known to have failed, so that they do not fail the
+// others. Returns whether there was any.
+bool drop_doomed(Terms terms) {
+  const auto has_failed = [](const Operand& operand) {
+    const Slot* slot = operand.tensor ? operand.tensor.output().slot.get() : nullptr;
+    return slot && slot->is_done && slot->error;
+  };
+  bool has_dropped = false;
+  for (const Ref<Term>& term : terms) {
+    const auto cause = std::ranges::find_if(term->operands, has_failed);
+    if (cause == term->operands.end()) continue;
+    for (Output& output : term->outputs) output.slot = cause->tensor.output().slot;
+    term->mark_scheduled();
+    has_dropped = true;
+  }
+  return has_dropped;
 }
 
 class Queue {
@@ -232,11 +273,7 @@ Job schedule(Terms terms, int device) {
     plans().add(description.key, job.plan);
   }
   for (Output* output : outputs) job.outputs.push_back(output->slot = make_ref<Slot>());
-  for (const Ref<Term>& term : terms) {
-    term->kind = Term::Scheduled;
-    term->depth = 0;
-    term->operands = std::vector<Operand>();
-  }
+  for (const Ref<Term>& term : terms) term->mark_scheduled();
   return job;
 }
 
@@ -262,7 +299,12 @@ void start(std::vector<Handle> values, int device, bool in_background) {
   std::shared_ptr<Plan> plan;
   {
     const std::lock_guard lock(recording_mutex());
-    const std::vector<Ref<Term>> terms = pending_terms(values);
+    std::vector<Ref<Term>> terms = pending_terms(values);
+    if (backend().fixed_shapes() && drop_doomed(terms)) {
+      // The terms that only the dropped ones needed have to be gone before uses are counted.
+      terms.clear();
+      terms = pending_terms(values);
+    }
     if (terms.empty()) return;
     Job job = schedule(terms, device);
     values.clear();
@@ -289,7 +331,12 @@ void wait_for_jobs() {
 }
 
 void raise_unseen_error() {
-  if (const std::optional<Error> error = Queue::current().take_unseen_error()) throw Error(*error);
+  if (const std::optional<Error> error = Queue::current().take_unseen_error()) raise_late(*error);
+}
+
+// The dispatch will put the name of the operator that waited in front.
+void raise_late(const Error& error) {
+  throw Error(error.kind(), format_text("recorded work failed: {}", error.what()));
 }
 
 }  // namespace rushlight::lazy

@@ -38,5 +38,6 @@ void wait_for(const Slot& slot);
 void wait_for_jobs();
 // Raises the first error of a queued job that has not been raised yet, if there is one.
 void raise_unseen_error();
+[[noreturn]] void raise_late(const Error& error);
 
 }  // namespace rushlight::lazy

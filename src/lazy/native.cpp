@@ -7,6 +7,7 @@
 
 #include "graph/fuser/fuser.h"
 #include "graph/program.h"
+#include "graph/rescue.h"
 #include "ops/walk.h"
 
 namespace rushlight::lazy {
@@ -47,16 +48,39 @@ graph::Operator builtin(std::string_view signature, void (*run)(Call&)) {
   return {graph::Signature::parse(signature), nullptr, run};
 }
 
+// A device runs one job at a time, so one of these can serve all the runs of an executable.
+class FailureCarrier final : public graph::Rescuer {
+ public:
+  Buffer rescue(const Error& error, const Call& call) override {
+    for (const Buffer& input : call.inputs()) {
+      for (const Buffer& item :
+           input.is(graph::DatumKind::List) ? input.items() : graph::Data{input}) {
+        if (Failure::in(item)) return item;
+      }
+    }
+    Buffer failure = Buffer::opaque(make_ref<Failure>(error));
+    if (first.is_none()) first = failure;
+    return failure;
+  }
+
+  Buffer first;
+};
+
 class NativeExecutable final : public Executable {
  public:
-  explicit NativeExecutable(const graph::Graph& graph) : program_(graph) {}
+  NativeExecutable(const graph::Graph& graph, Ref<FailureCarrier> carrier)
+      : program_(graph), carrier_(std::move(carrier)) {}
 
   std::vector<Buffer> run(graph::Data inputs) const override {
-    return program_.run(std::move(inputs));
+    std::vector<Buffer> results = program_.run(std::move(inputs));
+    if (carrier_ && !carrier_->first.is_none())
+      results.push_back(std::exchange(carrier_->first, {}));
+    return results;
   }
 
  private:
   graph::Program program_;
+  Ref<FailureCarrier> carrier_;
 };
 
 class NativeBackend final : public Backend {
@@ -88,9 +112,14 @@ class NativeBackend final : public Backend {
   }
 
   std::shared_ptr<const Executable> compile(std::shared_ptr<graph::Graph> graph,
-                                            int /*device*/) override {
+                                            int device) override {
     graph::fuse(*graph);
-    return std::make_shared<NativeExecutable>(*graph);
+    if (device < 0) return std::make_shared<NativeExecutable>(*graph, Ref<FailureCarrier>());
+    auto carrier = make_ref<FailureCarrier>();
+    for (graph::Node* node : graph->block().nodes()) {
+      if (!node->is("prim::Constant")) node->set("rescuer", Buffer::opaque(carrier));
+    }
+    return std::make_shared<NativeExecutable>(*graph, std::move(carrier));
   }
 
   Buffer upload(Tensor values, int /*device*/) override { return values; }

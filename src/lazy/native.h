@@ -6,7 +6,22 @@
 
 namespace rushlight::lazy {
 
+// It compiles for the device -1 too, which stands for CPU tensors.
 Backend& native_backend();
+
+// What a native device has for a value that could not be computed. Its executables take these and
+// give them, so that an error spoils only the values that depend on it. The first error of a run
+// that no input explains comes as one more result.
+struct Failure final : RefCounted {
+  explicit Failure(Error error) : error(std::move(error)) {}
+
+  // Null for any other buffer.
+  static const Failure* in(const Buffer& buffer) {
+    return buffer.is(graph::DatumKind::Opaque) ? dynamic_cast<Failure*>(&buffer.opaque()) : nullptr;
+  }
+
+  Error error;
+};
 
 // What its graphs hold besides aten operators: one for each kind of term in lazy/term.h, and
 // `writable`, which gives a tensor that an operator may change. Those that change a tensor do so

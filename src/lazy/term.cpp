@@ -48,6 +48,12 @@ Term::Term(Kind kind, const OpDef* op, std::vector<Operand> operands, Tensors ex
   depth += kind != Scheduled;
 }
 
+void Term::mark_scheduled() {
+  kind = Scheduled;
+  depth = 0;
+  operands = std::vector<Operand>();
+}
+
 Handle handle_on(Buffer buffer, const Tensor& example) {
   auto term = make_ref<Term>(Term::Scheduled, nullptr, std::vector<Operand>(), example);
   Ref<Slot>& slot = term->outputs[0].slot = make_ref<Slot>();

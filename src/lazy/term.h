@@ -81,6 +81,8 @@ struct Term final : RefCounted {
 
   Term(Kind kind, const OpDef* op, std::vector<Operand> operands, Tensors examples);
 
+  void mark_scheduled();
+
   Kind kind;
   const OpDef* op;
   std::vector<Operand> operands;

@@ -175,13 +175,13 @@ class Builder {
   void add_call(const Term& term) {
     const OpDef& op = *term.op;
     const auto written_count = std::ranges::count_if(term.operands, &Operand::is_written);
-    const bool gives_new_value = !is_native() && op.returns_written && written_count == 1;
+    const bool gives_new_value = op.returns_written && written_count == 1;
     std::vector<Value*> written;
     auto next = term.operands.begin();
     const auto read = [&] {
       const Operand& operand = *next++;
       Value* value = operand.items >= 0 ? nullptr : value_of(operand);
-      if (operand.is_written && !gives_new_value) {
+      if (operand.is_written && (is_native() || !gives_new_value)) {
         value = is_native() ? insert(native_operators().writable, value, value->type)->output()
                             : call("clone", {value}, {Datum()}, value->type);
       }

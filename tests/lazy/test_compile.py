@@ -4,6 +4,7 @@ import copy
 import inspect
 import pickle
 import queue
+import random
 import threading
 
 import numpy
@@ -12,7 +13,7 @@ import pytest
 import rushlight as torch
 from rushlight import _C, nn
 from tests.graph import programs
-from tests.graph.test_fuser import CHAINS, assert_identical, rms_gelu
+from tests.graph.test_fuser import CHAINS, assert_identical, random_chain, random_tensor, rms_gelu
 from tests.lazy import training
 
 
@@ -35,7 +36,7 @@ def any_size(graphs):
 @pytest.mark.parametrize("chain", CHAINS)
 def test_a_chain_on_large_tensors_is_one_graph(graphs, chain):
     compiled, cached = torch.compile(chain), set()
-    for batch in range(300, 350, 7):
+    for batch in range(400, 450, 7):
         inputs = torch.randn(batch, 200), torch.rand(200)
         assert_identical(compiled(*inputs), chain(*inputs))
         cached.add(_C._lazy.cached_plans())
@@ -46,6 +47,14 @@ def test_small_tensors_and_lone_products_are_not_recorded(graphs):
     torch.compile(rms_gelu)(torch.randn(4, 8), torch.rand(8))
     torch.compile(torch.mm)(torch.ones(300, 300), torch.ones(300, 300))
     assert not graphs
+
+
+def test_a_graph_ends_before_it_holds_too_many_inputs(graphs):
+    def function():
+        return [(torch.ones(1000, 1000) * 2).sum(-1) for _ in range(40)]
+
+    assert torch.compile(function)()[0][0] == 2000
+    assert max(len(operators) for operators, _ in graphs) <= 30
 
 
 def test_remainder_keeps_its_meaning(any_size):
@@ -106,6 +115,25 @@ def test_memory_that_is_shared_during_the_call(any_size):
     assert (y.tolist(), z.tolist()) == ([2, 2], [9, 2])
 
 
+def test_storages_that_are_shared_during_the_call(any_size):
+    def function(x):
+        y = x * 2
+        x.untyped_storage()[0:4].fill_(0)
+        return y, (x + 1).share_memory_()
+
+    assert [t.tolist() for t in torch.compile(function)(torch.ones(2))] == [[2, 2], [1, 2]]
+
+
+@pytest.mark.filterwarnings("ignore:.*degrees of freedom")
+def test_random_chains_on_random_layouts(any_size):
+    rng = random.Random(1)
+    for _ in range(150):
+        inputs = [random_tensor(rng, [3, 5, 37]) for _ in range(3)]
+        chain = random_chain(rng, inputs)
+        for actual, expected in zip(torch.compile(chain)(*inputs), chain(*inputs), strict=True):
+            assert_identical(actual, expected)
+
+
 def test_running_statistics_are_read_before_they_change(any_size):
     norm = nn.BatchNorm1d(2)
 
@@ -148,14 +176,14 @@ def test_models_train_as_in_eager_mode(any_size, model):
 
 
 def test_backward_is_recorded_too(graphs):
-    x, gain = torch.randn(300, 200, requires_grad=True), torch.rand(200, requires_grad=True)
+    x, gain = torch.randn(400, 200, requires_grad=True), torch.rand(200, requires_grad=True)
     y, seen = torch.compile(rms_gelu)(x, gain), []
     y.register_hook(lambda grad: seen.append(grad.sum().item()))
     assert len(graphs) == 1 and type(y.grad_fn) is type(rms_gelu(x, gain).grad_fn)
     ours = torch.autograd.grad(y.sum(), (x, gain), create_graph=True)
     assert any("tanh_backward" in operators and len(operators) > 5 for operators, _ in graphs)
     count, plain = len(graphs), torch.autograd.grad(rms_gelu(x, gain).sum(), (x, gain))
-    assert seen == [60000] and len(graphs) == count
+    assert seen == [80000] and len(graphs) == count
     torch.testing.assert_close(ours, plain)
 
 
@@ -201,7 +229,7 @@ def test_threads_share_a_compiled_function():
     compiled, gain, failures = torch.compile(rms_gelu), torch.rand(300), []
 
     def work():
-        for rows in range(150, 190):
+        for rows in range(250, 290):
             x = torch.randn(rows, 300)
             failures.extend([rows] * (not compiled(x, gain).equal(rms_gelu(x, gain))))
 

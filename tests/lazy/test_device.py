@@ -1,5 +1,6 @@
 """The lazy device on the native back end."""
 
+import contextlib
 import copy
 import gc
 import io
@@ -169,18 +170,51 @@ def test_mistakes_raise_at_their_line():
 
 
 def test_an_error_in_the_background_comes_at_the_next_wait():
-    table = torch.ones(3, 2).to("xla")
+    table = torch.ones(3, 2, device="xla")
     rows = F.embedding(torch.tensor([7], device="xla"), table)
+    written, sound = table.clone().index_fill_(0, torch.tensor([9]).to("xla"), 0), table.cumsum(0)
     xla.sync()
-    later = rows + 1
-    with pytest.raises(IndexError, match="embedding.*7"):
+    later, also_sound = rows + 1, table * 3
+    with pytest.raises(IndexError, match="recorded work failed: embedding.*7"):
         _XLAC._xla_wait_device_ops([])
     xla.sync(wait=True)
-    for failed in (rows, later):
-        with pytest.raises(IndexError, match="embedding.*7"):
+    for failed, words in [(rows, "embedding.*7"), (later, "embedding.*7"), (written, "9")]:
+        with pytest.raises(IndexError, match=words):
             failed.cpu()
-    assert (table * 2).sum().item() == 12
+    assert [x.sum().item() for x in (table, sound, also_sound)] == [6, 12, 18]
     assert rows.zero_().tolist() == [[0, 0]]
+
+
+@pytest.mark.parametrize("make_optimizer", [training.adamw, training.sgd])
+def test_a_bad_batch_leaves_the_parameters_as_they_were(make_optimizer):
+    model = nn.Embedding(3, 2).to("xla")
+    optimizer = make_optimizer(model.parameters())
+    for index in (0, 7, 1):
+        before = model.weight.tolist()
+        optimizer.zero_grad()
+        model(torch.tensor([index], device="xla")).square().sum().backward()
+        optimizer.step()
+        with pytest.raises(IndexError) if index == 7 else contextlib.nullcontext():
+            xla.sync(wait=True)
+        assert (model.weight.tolist() == before) == (index == 7)
+
+
+def test_a_change_of_the_default_dtype_leaves_recorded_work_alone():
+    torch.set_default_dtype(torch.float64)
+    try:
+        third = torch.arange(2, device="xla") / 3
+    finally:
+        torch.set_default_dtype(torch.float32)
+    assert third.numpy(force=True)[1] == 1 / 3
+
+
+def test_transforms_and_traces_work_on_the_device():
+    def program(device):
+        x = torch.arange(6.0, device=device).view(2, 3)
+        slopes = torch.func.vmap(torch.func.grad(lambda row: (row.sin() * row).sum()))(x)
+        return slopes, torch.jit.trace(lambda y: (y * 2).tanh(), x)(x[0])
+
+    torch.testing.assert_close(program("xla"), program("cpu"), check_device=False)
 
 
 def test_gradients_cross_devices():
@@ -249,6 +283,25 @@ def test_threads_share_the_device():
     for thread in threads:
         thread.join()
     assert totals == {1: 40, 2: 80, 3: 120}
+
+
+def test_on_a_plugin_a_failed_value_spares_later_steps():
+    output = run_child("""
+        import os
+        os.environ["PJRT_DEVICE"] = "CPU"
+        from rushlight import xla
+        table = torch.ones(3, 2).to("xla")
+        rows = table[torch.tensor([7]).to("xla")]
+        for _ in range(2):
+            try:
+                xla.sync(wait=True)
+            except IndexError:
+                print("raised")
+            later, sound = rows + table.sum(), table * 3
+            xla.sync()
+        print(sound.sum().item())
+    """)
+    assert output.split() == ["raised", "18.0"]
 
 
 def test_the_cache_is_bounded_and_devices_are_apart():

@@ -4,6 +4,7 @@ from typing import Any
 
 from rushlight._C import CompiledFunction
 from rushlight.nn import Module
+from rushlight.nn.modules._hooks import HOOKS_EXIST
 
 
 class OptimizedModule(Module):
@@ -15,6 +16,11 @@ class OptimizedModule(Module):
         self._orig_mod = module
         self.training = module.training
 
+    @property
+    def __call__(self) -> Any:
+        """Without hooks it skips both modules' call protocols, which a small model would feel."""
+        return super().__call__ if HOOKS_EXIST else self._without_hooks
+
     def __getattr__(self, name: str) -> Any:
         module = super().__getattr__("_orig_mod")
         return module if name == "_orig_mod" else getattr(module, name)
@@ -25,4 +31,12 @@ class OptimizedModule(Module):
         else:
             setattr(self._orig_mod, name, value)
         if name == "_orig_mod":
-            vars(self)["forward"] = CompiledFunction(value) if self._records else value.__call__
+            self._wrap(value)
+        elif name == "forward":
+            self.__dict__["_without_hooks"] = value
+
+    def _wrap(self, module: Module) -> None:
+        forward = direct = CompiledFunction(module) if self._records else module.__call__
+        if self._records and type(module).__call__ is Module.__call__:
+            direct = CompiledFunction(module, "forward")
+        self.__dict__.update(forward=forward, _without_hooks=direct)

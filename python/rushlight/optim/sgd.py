@@ -52,7 +52,7 @@ class SGD(BuiltinOptimizer):
             return _fused_step(group, params, grads, buffers, False)
         for parameter, grad, buffer in zip(params, grads, buffers, strict=True):
             if is_first := buffer is None:
-                buffer = self.state[parameter]["momentum_buffer"] = rushlight.empty_like(parameter)
+                buffer = self.state[parameter]["momentum_buffer"] = rushlight.zeros_like(parameter)
             _fused_step(group, [parameter], [grad], [buffer], is_first)
 
     def _update_unfused(self, group: Group, parameter: Tensor, grad: Tensor) -> None:

@@ -123,7 +123,7 @@ def assert_close(
             ours, theirs = _as_tensors(ours, theirs, allow_subclasses)
             problem = _mismatch(ours, theirs, [name for name in checked if checked[name]])
             if not (problem or ours.is_meta or theirs.is_meta):
-                problem = _difference(ours, theirs, rtol, atol, equal_nan)
+                problem = _difference(ours.cpu(), theirs.cpu(), rtol, atol, equal_nan)
         if problem:
             problem += f"\n\nThe failure occurred for item {path}" if path else ""
             raise AssertionError(msg(problem) if callable(msg) else msg or problem)

@@ -13,7 +13,8 @@ from importlib import import_module
 from typing import Any
 
 import rushlight
-from rushlight.xla import _XLAC, _device
+from rushlight.xla import _XLAC as _XLAC
+from rushlight.xla import _device
 from rushlight.xla._device import device, devices, real_devices, sync
 from rushlight.xla._pjrt import use_native, use_plugin
 

@@ -4,10 +4,12 @@
 #include <cmath>
 
 #include "core/threads.h"
+#include "core/watch.h"
 #include "graph/codes.h"
 #include "graph/fuser/fuser.h"
 #include "kernels/fold.h"
 #include "ops/pointwise_types.h"
+#include "profiler/observer.h"
 
 namespace rushlight::graph::fuser {
 namespace {
@@ -344,6 +346,8 @@ std::string name_of_register(const Kernel& kernel, int source) {
 }  // namespace
 
 void run_kernel(const Kernel& kernel, Call& call) {
+  std::optional<profiler::Range> range;
+  if (is_watched() && !is_excluded(Layer::Observers)) range.emplace("prim::FusedKernel");
   check_numbers(kernel, call);
   Launch launch;
   load_numbers(kernel, call, launch);

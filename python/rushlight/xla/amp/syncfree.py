@@ -1,4 +1,4 @@
-"""An optimiser that skips a step with overflowing gradients without asking the device about them."""
+"""An optimiser that skips a step whose gradients overflow, without waiting for the device."""
 
 from __future__ import annotations
 
