@@ -72,6 +72,8 @@ for _dtype, _kind in _KINDS.items():
 
 
 def type_name(tensor: Tensor) -> str:
+    if tensor.is_quantized:
+        return f"torch.quantized.{tensor.storage_type().__name__.replace('Storage', 'Tensor')}"
     place = "meta." if tensor.is_meta else "" if tensor.layout == _C.strided else "sparse."
     return f"torch.{place}{_KINDS[tensor.dtype]}Tensor"
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import math
 import time
@@ -24,6 +25,8 @@ _OBSERVERS = {
     "histogram": observers.HistogramObserver,
 }
 _SECONDS_TO_TIME = 0.1
+# Twice what normally distributed values lose. Beyond it, a few outliers have set the scale.
+_ROUNDING_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -78,10 +81,19 @@ def _example_from(batch: Any) -> Example:
     )
 
 
-def _batches(calibration: Any) -> Iterator[Example]:
-    """Those that hold any values."""
+def _most_arguments(model: Any) -> int | None:
+    """None if `forward` takes any number."""
+    if isinstance(model, _C.ScriptFunction) or hasattr(model, "_c"):
+        return len([*model.graph.inputs()]) - hasattr(model, "_c")
+    kinds = [p.kind for p in inspect.signature(model.forward).parameters.values()]
+    return None if inspect.Parameter.VAR_POSITIONAL in kinds else len(kinds)
+
+
+def _batches(calibration: Any, most: int | None) -> Iterator[Example]:
+    """Those that hold any values, less the items that the model has no use for, such as labels."""
     for batch in [calibration] if isinstance(calibration, Tensor | Mapping) else calibration:
-        example = _example_from(batch)
+        args, kwargs = _example_from(batch)
+        example = args[:most], kwargs
         if any(isinstance(leaf, Tensor) and leaf.numel() for leaf in _leaves(example)):
             yield example
 
@@ -95,8 +107,6 @@ def _call(model: Any, example: Example) -> Any:
 def _compile(model: Any, example: Example | None) -> RecursiveScriptModule:
     if isinstance(model, _C.ScriptFunction):
         return steps.frozen(as_module(model))
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"quantize: expected a module, not a {type(model).__name__}")
     if hasattr(model, "_c"):
         return steps.frozen(model)
     modes = {module: module.training for module in model.modules()}
@@ -158,13 +168,18 @@ def _output_error(found: Any, expected: Any) -> float | None:
 
 
 def _with_round_trips(
-    original: RecursiveScriptModule, qconfig: QConfig, kept: set[str], batches: Iterable[Example]
+    original: RecursiveScriptModule,
+    qconfigs: dict[str, QConfig],
+    batches: Iterable[Example],
+    tolerance: float,
 ) -> tuple[RecursiveScriptModule, dict[str, str]]:
+    """The model, and the mode of each layer that has a qconfig."""
     model = RecursiveScriptModule(original._c._copy(False))
-    modes = steps.add_observers(model.graph, lambda name, _: None if name in kept else qconfig)
+    modes = steps.add_observers(model.graph, lambda name, _: qconfigs.get(name))
     for batch in batches:
         _call(model, batch)
-    return model, modes | dict.fromkeys(steps.add_round_trips(model.graph), "dynamic")
+    changed = steps.add_round_trips(model.graph, tolerance)
+    return model, modes | dict.fromkeys(modes.keys() & changed, "dynamic")
 
 
 @rushlight.no_grad()
@@ -181,13 +196,17 @@ def quantize(
     """A frozen copy of a module with int8 linear layers, convolutions and embeddings.
 
     `calibration` is an iterable of batches, each a tensor, a tuple of arguments or a dict of
-    keywords. With it the mode is "static", and without it "dynamic". A plain module is traced on
-    `example` or the first batch, or else scripted. The result's `report` tells what changed.
+    keywords. With it the mode is "static", and without it "dynamic". Unless `mode` is given, a
+    linear layer whose input has far outliers is dynamic too. A plain module is traced on `example`
+    or the first batch, or else scripted. The result's `report` tells what changed.
 
     Layers stay in float if `keep_float` names them or a module around them (wildcards work), or if
     their relative error passes `max_error`. `observer` is "minmax", "moving_average", "histogram",
     or a function that makes one.
     """
+    if not isinstance(model, nn.Module | _C.ScriptFunction):
+        raise TypeError(f"quantize: expected a module, not a {type(model).__name__}")
+    tolerance = math.inf if mode else _ROUNDING_TOLERANCE
     mode = mode or ("dynamic" if calibration is None else "static")
     if isinstance(observer, str) and observer not in _OBSERVERS:
         raise ValueError(f"quantize: the observer must be one of {[*_OBSERVERS]}, not {observer!r}")
@@ -200,7 +219,7 @@ def quantize(
         raise ValueError(f"quantize: the mode must be one of {[*activations]}, not {mode!r}")
     qconfig = QConfig(activations[mode], observers.default_per_channel_weight_observer)
 
-    rest = _batches(() if calibration is None else calibration)
+    rest = _batches(() if calibration is None else calibration, _most_arguments(model))
     first = next(rest, None)
     if first is None and (mode == "static" or calibration is not None):
         raise ValueError("quantize: the calibration data is missing or empty")
@@ -220,23 +239,25 @@ def quantize(
         raise ValueError(
             "quantize: the model has no float32 linear, convolution or embedding layer"
         )
-    kept = set()
+    qconfigs = dict.fromkeys(names, qconfig)
     for pattern in [keep_float] if isinstance(keep_float, str) else keep_float:
         if not (covered := {name for name in names if _covers(pattern, name)}):
             raise ValueError(f"quantize: {pattern!r} matches none of the layers {names}")
-        kept |= covered
+        qconfigs = {name: qconfig for name in qconfigs if name not in covered}
 
-    result, modes = _with_round_trips(original, qconfig, kept, batches)
+    result, modes = _with_round_trips(original, qconfigs, batches, tolerance)
     errors: dict[str, float] = {}
     if sample is not None:
         errors = _C._quantization.layer_errors(result.graph, _graph_inputs(result, sample))
     if max_error is not None and (worst := {n for n, x in errors.items() if not x <= max_error}):
-        result, modes = _with_round_trips(original, qconfig, kept | worst, batches)
+        qconfigs = {name: qconfig for name in qconfigs if name not in worst}
+        result, modes = _with_round_trips(original, qconfigs, batches, tolerance)
     steps.finalize(result)
 
     modes |= {name: "weights" for name, kind, _ in layers if kind == "embedding" and name in modes}
     rows = [
-        LayerReport(*layer, modes.get(layer[0], "float"), errors.get(layer[0])) for layer in layers
+        LayerReport(name, kind, weights, modes.get(name, "float"), errors.get(name))
+        for name, kind, weights in layers
     ]
     measured: list[Any] = [len(module.save_to_buffer()) for module in (original, result)]
     if sample is not None:

@@ -6,6 +6,7 @@ A step that takes a module gives one of the same kind: a `_C.ScriptModule` or it
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,17 +21,22 @@ class _Probe:
 
     def __init__(self, observer: Any, layer: str, weight: Tensor | None) -> None:
         self.observer, self.layer, self.is_weight = observer, layer, weight is not None
-        self.has_seen_signal = False
+        self.squares, self.count = 0.0, 0
         if weight is not None:
             self._observe(weight)
 
     def _observe(self, x: Tensor) -> None:
-        largest = x.detach().abs().max() if x.numel() else rushlight.zeros(())
-        if not largest.isfinite():
+        if not x.isfinite().all():
             what = "weight" if self.is_weight else "input in calibration"
             raise ValueError(f"the {what} of the layer {self.layer!r} holds NaN or infinity")
-        self.has_seen_signal |= bool(largest)
+        self.squares += float(x.detach().norm()) ** 2
+        self.count += x.numel()
         self.observer(x)
+
+    def rounding_error(self) -> float:
+        """What the observer's scale would cost, relative to the size of the values seen."""
+        scale = float(self.observer.calculate_qparams()[0].max())
+        return scale * math.sqrt(self.count / 12 / self.squares)
 
     def __call__(self, x: Tensor) -> Tensor:
         if not self.is_weight:
@@ -62,6 +68,7 @@ def frozen(module: Any, method_name: str = "forward") -> RecursiveScriptModule:
     copy = RecursiveScriptModule(_compiled(module)._copy(False))
     if copy._c.hasattr("training"):
         copy.eval()
+    passes.name_layers(_graph(copy, method_name))
     return rushlight.jit.freeze(copy, [] if method_name == "forward" else [method_name])
 
 
@@ -87,24 +94,29 @@ def _mode_of(qconfig: Any) -> str:
     return "static" if is_quantized else "weights"
 
 
-def add_round_trips(graph: _C.Graph) -> list[str]:
-    """Returns the layers that became dynamic, because calibration gave them nothing but zeros."""
-    from rushlight.ao.quantization.observer import channel_axis
+def add_round_trips(graph: _C.Graph, tolerance: float = math.inf) -> list[str]:
+    """Returns the layers that became dynamic after all.
 
-    unreached = []
+    Those are the ones to which calibration gave nothing but zeros, and linear layers whose input
+    one scale would round with a relative error above `tolerance`.
+    """
+    changed = []
     for node in graph.all_nodes():
         if not node.hasAttribute("observes") or node["observes"] == "dynamic":
             continue
         probe = node["function"]
-        if not probe.is_weight and not probe.has_seen_signal:
+        if not probe.is_weight and (
+            not probe.squares
+            or (node.hasAttribute("by_rows") and probe.rounding_error() > tolerance)
+        ):
             node.s_("observes", "dynamic")
-            unreached.append(probe.layer)
+            changed += [use.user.scopeName() for use in node.output().uses()]
             continue
         scale, zero_point = probe.observer.calculate_qparams()
         node.t_("scale", scale).t_("zero_point", zero_point).ival_("dtype", probe.observer.dtype)
-        node.i_("axis", channel_axis(probe.observer))
+        node.i_("axis", rushlight.ao.quantization.observer.channel_axis(probe.observer))
     passes.insert_quant_dequant(graph)
-    return unreached
+    return changed
 
 
 def finalize(module: Any, method_name: str = "forward") -> None:
@@ -149,7 +161,7 @@ def _jit_pass_insert_observers(
     defaults = _compiled(module)._get_method(method_name).defaults
     _compiled(module)._add_method(_C.ScriptFunction(method_name, graph, defaults))
     if isinstance(module, RecursiveScriptModule):
-        vars(module).pop(method_name, None)
+        module.__dict__.pop(method_name, None)
     return module
 
 
@@ -183,10 +195,10 @@ def _jit_pass_fold_quant_inputs(target: Any) -> None:
 
 
 def _jit_pass_onnx_unpack_quantized_weights(graph: _C.Graph, params: dict[str, Tensor]) -> Any:
-    """Each quantized weight becomes three plain inputs, whose values join the returned `params`."""
+    """Each quantized weight becomes an input of plain integers, which join the returned `params`."""
     return passes.unpack_weights(graph, params)
 
 
 def _jit_pass_onnx_quantization_insert_permutes(graph: _C.Graph, params: dict[str, Tensor]) -> Any:
-    """Then stores each linear layer's integers as (inputs, outputs), as ONNX's MatMul reads them."""
+    """Then stores each linear layer's integers as (inputs, outputs), for ONNX's MatMul."""
     return passes.transpose_weights(graph, params)

@@ -53,7 +53,7 @@ def _parameters_of(tensor: Tensor) -> dict[str, Any]:
 
 def printed_notes(tensor: Tensor) -> list[str]:
     notes = {"size": tuple(tensor.shape), "dtype": tensor.dtype}
-    notes |= {"quantization_scheme": scheme_of(tensor), **_parameters_of(tensor)}  # type: ignore[dict-item]
+    notes |= {"quantization_scheme": scheme_of(tensor), **_parameters_of(tensor)}
     return [f"{name}={value}" for name, value in notes.items()]
 
 

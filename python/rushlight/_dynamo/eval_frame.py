@@ -14,7 +14,8 @@ class OptimizedModule(Module):
         super().__init__()
         self._records = records
         self._orig_mod = module
-        self.training = module.training
+        # A frozen module has no mode.
+        self.training = getattr(module, "training", False)
 
     @property
     def __call__(self) -> Any:

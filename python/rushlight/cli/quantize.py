@@ -68,7 +68,7 @@ def run(model: Any, arguments: argparse.Namespace) -> bytes:
     quantized = rushlight.quantize(
         model,
         calibration,
-        mode=arguments.mode or ("static" if has_data else "dynamic"),
+        mode=arguments.mode or (None if has_data else "dynamic"),
         keep_float=arguments.keep_float,
         max_error=arguments.max_error,
         observer=arguments.observer,

@@ -62,6 +62,7 @@ def _greatest(kind: str, errors: Tensor, wrong: Tensor, allowed: float) -> str:
 def _difference(
     actual: Tensor, expected: Tensor, rtol: float | None, atol: float | None, equal_nan: bool
 ) -> str | None:
+    actual, expected = (x.dequantize() if x.is_quantized else x for x in (actual, expected))
     if rtol is None or atol is None:
         defaults = [_TOLERANCES.get(side.dtype, (0, 0)) for side in (actual, expected)]
         rtol, atol = map(max, *defaults)

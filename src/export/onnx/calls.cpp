@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "export/onnx/interpreter.h"
+#include "export/onnx/quantized.h"
 #include "graph/codes.h"
 #include "graph/operators.h"
 #include "ops/table.h"
@@ -29,13 +30,22 @@ int64_t elements_in(const Content& content) {
   return content.example.is_tensor() ? content.example.tensor().numel() : 0;
 }
 
+// An empty tensor of a fixed shape has only one value.
+bool is_blank(const Content& content) {
+  return content.example.is_tensor() && elements_in(content) == 0 &&
+         content.varies == Varies::Never;
+}
+
+bool is_determined(const Content& content) { return is_all_constant(content) || is_blank(content); }
+
 // Whether the result may as well be written into the model.
 bool is_worth_folding(const Symbols& arguments, const std::vector<Content>& results) {
   bool has_wires = false;
   int64_t room = kSmallConstant;
   for (const SymbolPtr& argument : arguments) {
     for_each_leaf(*argument, [&](const Content& leaf) {
-      has_wires = has_wires || leaf.wire;
+      const bool is_quantized = leaf.example.is_tensor() && leaf.example.tensor().is_quantized();
+      has_wires = has_wires || is_quantized || (leaf.wire && !is_blank(leaf));
       room += elements_in(leaf);
     });
   }
@@ -59,17 +69,11 @@ Varies variation_of_results(const OpDef& op, const Symbols& arguments) {
 
 std::optional<Data> attempt(const OpDef& op, const Data& arguments) {
   try {
-    return run_operator(op, arguments);
+    const Tensor floats = probe_in_float(op, arguments);
+    return floats.defined() ? Data{floats} : run_operator(op, arguments);
   } catch (const Error&) {
     return {};
   }
-}
-
-void check_representable(const Content& content) {
-  if (!content.example.is_tensor()) return;
-  const Tensor& tensor = content.example.tensor();
-  if (is_complex(tensor.dtype())) refuse("ONNX's operators take no complex numbers");
-  if (tensor.is_sparse()) refuse("ONNX's operators take no sparse tensors");
 }
 
 bool shares_memory(const Datum& a, const Datum& b) {
@@ -217,17 +221,23 @@ Wires Interpreter::lower_call(Site& site) {
   for (const Content& result : site.results()) check_representable(result);
   const Lowering* lowering = find_lowering(op);
   if (!lowering) return decompose(site);
+  std::string why;
   try {
     if (takes_axis_of_scalar(site)) return lower_at_rank_one(*lowering, site, live_probes);
     return (*lowering)(site);
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::NotImplemented || !op.decomposition || op.in_place) throw;
-    try {
-      return decompose(site);
-    } catch (const Error&) {
-      throw error;  // NOLINT(misc-throw-by-value-catch-by-reference): the first says more
-    }
+    why = error.what();
   }
+  // Should the decomposition fail too, the first reason is the one that helps.
+  try {
+    const int64_t before = placeholders_;
+    Wires wires = decompose(site);
+    if (placeholders_ == before) return wires;
+  } catch (const Error&) {
+    refuse("{}", why);
+  }
+  refuse("{}", why);
 }
 
 Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
@@ -242,7 +252,7 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
   const bool is_constant =
       is_running_ || (!draws_numbers(op, now) &&
                       std::all_of(now.begin(), now.end(), [](const SymbolPtr& argument) {
-                        return is_all_constant(*argument);
+                        return is_determined(*argument);
                       }));
   std::vector<Content> contents;
   for (Datum& example : run_example(op, now)) {
@@ -251,19 +261,17 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
     contents.back().example = std::move(example);
   }
   Content list;
+  // A lowering also learns from the probes at which this very operator fails.
+  const uint32_t informative = find_lowering(op) ? live_probes : 0;
   if (!is_constant) run_probes(op, now, contents, list);
-  for (Content& content : contents) {
-    // An empty tensor of a fixed shape has only one value.
-    content.is_constant |=
-        content.example.is_tensor() && elements_in(content) == 0 && content.varies == Varies::Never;
-  }
+  for (Content& content : contents) content.is_constant |= is_blank(content);
 
   const bool is_settled =
       is_running_ || (is_constant ? !find_lowering(op) || is_worth_folding(now, contents)
-                                  : contents.size() == 1 && contents[0].is_constant &&
-                                        list.varies == Varies::Never);
+                                  : list.varies == Varies::Never &&
+                                        std::all_of(contents.begin(), contents.end(), is_blank));
   if (!is_settled) {
-    Site site(op, now, contents, builder_, live_probes);
+    Site site(op, now, contents, builder_, live_probes | informative);
     site.gives_sequence = returns_list(op) && list.varies != Varies::Never;
     std::string why = "ONNX has no operator for this result";
     Wires wires;
@@ -294,7 +302,9 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
         continue;
       }
       const graph::Type type = wire_type(content);
-      content.wire = site.guarded(is_quantized ? wires[i] : wires[i].cast(*type.facts().dtype));
+      content.wire =
+          site.guarded(is_quantized ? rounded_like(wires[i], content.example.tensor(), site)
+                                    : wires[i].cast(*type.facts().dtype));
       graph::Value& value = *content.wire.value();
       if (!value.type.facts().sizes)
         value.type = tensor_type(content.wire.dtype(), type.facts().sizes);
@@ -303,6 +313,7 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
 
   Symbols results;
   for (Content& content : contents) results.push_back(make(std::move(content)));
+  forget_updated_statistics(op, arguments);
   if (op.written_arguments != 0) {
     check(results.size() == 1, "{} writes to its argument and does not return it", op.schema.name);
     write(arguments[0], results[0]);
@@ -311,6 +322,19 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
   if (op.may_alias) link_to_viewed(op, arguments, now, results);
   if (returns_list(op)) return {container(Datum::list({}), std::move(results))};
   return results;
+}
+
+// A norm in training changes its running statistics, which its schema does not say.
+void Interpreter::forget_updated_statistics(const OpDef& op, const Symbols& arguments) {
+  const int first = op.schema.index_of("running_mean");
+  const int mode = std::max(op.schema.index_of("training"), op.schema.index_of("use_input_stats"));
+  if (first < 0 || (mode >= 0 && !arguments[mode]->example.boolean())) return;
+  for (const SymbolPtr& statistic : {arguments[first], arguments[first + 1]}) {
+    const SymbolPtr& base = statistic->base ? statistic->base : statistic;
+    if (!base->example.is_tensor()) continue;
+    touch(base);
+    base->is_unknown = true;
+  }
 }
 
 SymbolPtr Interpreter::apply(std::string_view full_name, Symbols arguments) {

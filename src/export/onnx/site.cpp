@@ -1,4 +1,5 @@
 #include "export/onnx/site.h"
+#include "export/onnx/quantized.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -14,7 +15,8 @@ std::unordered_map<std::string_view, const Lowering*> lowerings_by_name() {
   std::unordered_map<std::string_view, const Lowering*> by_name;
   for (const Span<Lowering> table :
        {attention_lowerings(), constructor_lowerings(), image_lowerings(), indexing_lowerings(),
-        layer_lowerings(), pointwise_lowerings(), reduction_lowerings(), shape_lowerings()}) {
+        layer_lowerings(), pointwise_lowerings(), quantized_lowerings(), reduction_lowerings(),
+        shape_lowerings()}) {
     for (const Lowering& lowering : table) {
       for (std::string_view rest = lowering.ops; !rest.empty();) {
         const std::string_view name = rest.substr(0, rest.find(' '));
@@ -149,7 +151,7 @@ Wire Site::guarded(const Wire& result) const {
 
 DType Site::dtype() const {
   const Datum& first = results_[0].example;
-  return first.is_tensor() ? computed_in(first.tensor().dtype()) : first.scalar().exact_dtype();
+  return first.is_tensor() ? computed_in(wire_dtype(first.tensor())) : first.scalar().exact_dtype();
 }
 
 // ONNX has no assertion, but an index out of bounds is an error. The reshape copies nothing.

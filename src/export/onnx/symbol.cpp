@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "export/onnx/quantized.h"
 #include "graph/containers.h"
 
 namespace rushlight::onnx {
@@ -49,7 +50,7 @@ Datum on_meta(const Datum& datum) {
   }
   if (!datum.is_tensor() || datum.tensor().is_meta()) return datum;
   const Tensor& tensor = datum.tensor();
-  const Options options(tensor.dtype(), DeviceType::Meta);
+  const Options options(wire_dtype(tensor), DeviceType::Meta);
   if (tensor.is_sparse()) return allocate(tensor.sizes(), options);
   return allocate_strided(tensor.sizes(), tensor.strides(), options);
 }
@@ -61,9 +62,16 @@ Datum probe_of(const Content& content, int probe) {
   if (probe >= 0 && !content.probes[probe].is_none()) return content.probes[probe];
   if (content.is_constant && content.example.is_tensor()) {
     const Tensor& tensor = content.example.tensor();
-    if (tensor.dim() == 0 || !is_inexact(tensor.dtype())) return tensor;
+    if (!tensor.is_quantized() && (tensor.dim() == 0 || !is_inexact(tensor.dtype()))) return tensor;
   }
   return on_meta(content.example);
+}
+
+void check_representable(const Content& content) {
+  if (!content.example.is_tensor()) return;
+  const Tensor& tensor = content.example.tensor();
+  if (is_complex(tensor.dtype())) refuse("ONNX's operators take no complex numbers");
+  if (tensor.is_sparse()) refuse("ONNX's operators take no sparse tensors");
 }
 
 Wire wire_of(const Content& content, const Builder& builder) {
@@ -86,6 +94,8 @@ Wire wire_of(const Content& content, const Builder& builder) {
   if (!example.is_tensor()) {
     refuse("ONNX has no value of the type {}", graph::annotation_of(graph::type_of(example)));
   }
+  check_representable(content);
+  if (example.tensor().is_quantized()) return quantized_constant(example.tensor(), builder);
   return builder.constant(example.tensor());
 }
 
@@ -108,9 +118,9 @@ graph::Type wire_type(const Content& content) {
   }
   if (!example.is_tensor()) return {};
   const Tensor& tensor = example.tensor();
-  return tensor_type(tensor.dtype(), content.varies == Varies::Never
-                                         ? Dims(tensor.sizes())
-                                         : Dims(tensor.dim(), graph::kUnknownSize));
+  return tensor_type(wire_dtype(tensor), content.varies == Varies::Never
+                                             ? Dims(tensor.sizes())
+                                             : Dims(tensor.dim(), graph::kUnknownSize));
 }
 
 }  // namespace rushlight::onnx

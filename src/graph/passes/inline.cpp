@@ -1,6 +1,7 @@
 // Puts the bodies of calls and forks in their places.
 #include <algorithm>
 
+#include "graph/passes/attribute_path.h"
 #include "graph/passes/edit.h"
 #include "graph/passes/passes.h"
 #include "graph/subgraph.h"
@@ -10,16 +11,6 @@ namespace {
 
 std::string joined(const std::string& outer, const std::string& inner) {
   return outer.empty() || inner.empty() ? outer + inner : outer + '.' + inner;
-}
-
-// "layer1.0" for self.layer1.0.
-std::string path_of(const Value* module) {
-  std::string path;
-  for (int depth = 0; depth < kMaxNesting && made_by(module, "prim::GetAttr"); ++depth) {
-    path = joined(module->node()->get("name").text(), path);
-    module = module->node()->input();
-  }
-  return path;
 }
 
 // For the nodes between two of one block. Those without a scope take `scope`.
@@ -32,7 +23,7 @@ void inline_between(const Node* before, const Node* end, const std::string& scop
       inline_between(block->param_node(), block->return_node(), scope, depth + 1);
     }
     if (const Datum* callee = node->find("callee")) {
-      const std::string path = node->is("prim::CallMethod") ? path_of(node->input()) : "";
+      const std::string path = node->is("prim::CallMethod") ? attribute_path(node->input()) : "";
       if (!path.empty()) node->scope = path;
       const std::string inner_scope = node->scope;
       const std::shared_ptr<Graph> body = callee->graph();
@@ -65,6 +56,15 @@ void inline_fork(Node* fork) {
 }
 
 }  // namespace
+
+std::string attribute_path(const Value* module) {
+  std::string path;
+  for (int depth = 0; depth < kMaxNesting && made_by(module, "prim::GetAttr"); ++depth) {
+    path = joined(module->node()->get("name").text(), path);
+    module = module->node()->input();
+  }
+  return path;
+}
 
 void inline_calls(Graph& graph) {
   inline_between(graph.block().param_node(), graph.block().return_node(), "", 0);

@@ -7,6 +7,7 @@
 #include "graph/passes/edit.h"
 #include "graph/passes/inference.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/quantize.h"
 #include "graph/passes/ranks.h"
 
 namespace rushlight::graph {
@@ -54,6 +55,7 @@ void optimize_plan(Graph& graph, bool needs_grad) {
   }
   pool_constants(graph);
   eliminate_common_subexpressions(graph);
+  prepare_quantized_weights(graph);
   if (!needs_grad) optimize_for_inference(graph);
   if (needs_grad) create_autodiff_subgraphs(graph, kLeastDifferentiableNodes, true);
   eliminate_dead_code(graph);

@@ -12,6 +12,10 @@ namespace rushlight::graph {
 // Gives each attribute and each call its own copy of a shared submodule. Tensors stay shared.
 void separate_module_uses(Object& module);
 
+// Before freezing: inlines calls, and gives each node that reads a module's weight that module's
+// path as its scope, which a scripted graph does not record.
+void name_layers(Graph& graph);
+
 struct QuantizableLayer {
   Node* node;
   // The path of its module, with "#2" and so on for further layers there.

@@ -1,7 +1,9 @@
 // Chooses the values to quantize, and measures what rounding them costs.
+#include <algorithm>
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/passes/attribute_path.h"
 #include "graph/passes/edit.h"
 #include "graph/passes/inference.h"
 #include "graph/passes/passes.h"
@@ -117,23 +119,33 @@ const Value* before_rounding(const Value* value) {
   return is_trip ? back->input()->node()->input() : value;
 }
 
+// A use of a submodule is a call, or where calls were inlined, one read of each of its tensors.
 void separate_calls(Object& module, Graph& graph) {
-  std::unordered_map<std::string, int> calls;
-  for (Node* call : graph.block().all_nodes()) {
-    const Node* read =
-        call->is("prim::CallMethod") ? made_by(call->input(), "prim::GetAttr") : nullptr;
+  const std::vector<Node*> nodes = graph.block().all_nodes();
+  const bool sets_attributes =
+      std::any_of(nodes.begin(), nodes.end(), [](Node* node) { return node->is("prim::SetAttr"); });
+  std::unordered_map<std::string, size_t> counts;
+  std::unordered_map<std::string, std::vector<std::string>> copies;
+  for (Node* use : nodes) {
+    const bool reads = use->is("prim::GetAttr") && use->output()->type.is_tensor();
+    if (!use->is("prim::CallMethod") && (!reads || sets_attributes)) continue;
+    const Node* read = made_by(use->input(), "prim::GetAttr");
     if (!read || read->input() != graph.inputs().at(0)) continue;
     const std::string& name = read->get("name").text();
     std::optional<Object::Attribute> child = module.find(name);
-    if (!child || child->role != Object::Role::Module || calls[name]++ == 0) continue;
-    for (int i = calls[name] - 1; module.find(child->name); ++i) {
-      child->name = format_text("{}_{}", name, i);
+    const size_t earlier = counts[name + "." + use->get("name").text()]++;
+    if (!child || child->role != Object::Role::Module || earlier == 0) continue;
+    if (copies[name].size() < earlier) {
+      for (size_t i = earlier; module.find(child->name); ++i) {
+        child->name = format_text("{}_{}", name, i);
+      }
+      copies[name].push_back(child->name);
+      child->value = child->value.object().copy(false);
+      module.add(std::move(*child));
     }
-    child->value = child->value.object().copy(false);
-    const InsertBefore point(call);
+    const InsertBefore point(use);
     Node* own = graph.insert("prim::GetAttr", read->input(), read->output()->type);
-    call->replace_input(0, own->set("name", child->name)->output());
-    module.add(std::move(*child));
+    use->replace_input(0, own->set("name", copies[name][earlier - 1])->output());
   }
 }
 
@@ -155,6 +167,17 @@ void separate_module_uses(Object& module) {
   std::unordered_set<const Object*> seen;
   separate(module, seen, 0);
   link_calls(module);
+}
+
+void name_layers(Graph& graph) {
+  inline_calls(graph);
+  for (Node* read : graph.block().all_nodes()) {
+    if (!read->is("prim::GetAttr") || read->get("name").text() != "weight") continue;
+    const std::string path = attribute_path(read->input());
+    for (const Use& use : read->output()->uses()) {
+      if (!path.empty()) use.user->scope = path;
+    }
+  }
 }
 
 bool is_float_layer(const Node& node) {

@@ -103,8 +103,31 @@ HWY_INLINE Floats load_from(const int8::Rows& rows, int64_t at, int64_t count) {
                        : load_floats(static_cast<const float*>(rows.data) + at, count);
 }
 
+// For whole vectors of bytes from one input code, with no residual and no loop of its own.
+void requantize(const int8::Finish& given, const int32_t* sums) {
+  const int8::Finish p = given;
+  const Floats low = hn::Set(kFloats, p.low), high = hn::Set(kFloats, p.high);
+  const float inverse = 1 / p.out.code.scale;
+  for (int64_t j = 0; j < p.columns; j += kLanes) {
+    const auto offsets = hn::Mul(hn::LoadU(kInts, p.totals + j), hn::Set(kInts, p.inputs->zero));
+    const Floats factors =
+        hn::Mul(hn::LoadU(kFloats, p.scales + j), hn::Set(kFloats, p.inputs->scale));
+    const Floats biases = hn::LoadU(kFloats, p.biases + j);
+    uint8_t* out = static_cast<uint8_t*>(p.out.data) + j;
+    for (int64_t i = 0; i < p.rows; ++i, out += p.out.stride) {
+      const auto exact = hn::Sub(hn::LoadU(kInts, sums + i * p.width + j), offsets);
+      const Floats x = hn::Add(hn::Mul(hn::ConvertTo(kFloats, exact), factors), biases);
+      store_encoded(hn::Min(hn::Max(x, low), high), inverse, p.out.code, out, kLanes);
+    }
+  }
+}
+
 void finish_block(const int8::Finish& given, const int32_t* sums, float* values) {
   const int8::Finish p = given;
+  if (p.out.is_coded && p.input_step == 0 && !p.residual.data && !p.activation &&
+      p.columns % kLanes == 0) {
+    return requantize(p, sums);
+  }
   const Floats low = hn::Set(kFloats, p.low), high = hn::Set(kFloats, p.high);
   for (int64_t j = 0; j < p.width; j += kLanes) {
     const auto totals = hn::LoadU(kInts, p.totals + j);
@@ -144,19 +167,24 @@ void finish_block(const int8::Finish& given, const int32_t* sums, float* values)
 }
 
 void depthwise_tile(const int8::Tile& tile) {
-  constexpr int64_t kWidth = int8::kDepthwiseWidth;
+  constexpr int64_t kWidth = int8::kDepthwiseWidth, kVectors = kWidth / kLanes;
+  constexpr hn::Rebind<int16_t, simd::Tag<float>> kShorts;
   int32_t* out = tile.sums;
   for (const int64_t row : tile.rows) {
-    uint32_t sums[kWidth] = {};
+    simd::Vector<int32_t> sums[kVectors];
+    RUSHLIGHT_UNROLLED for (int64_t v = 0; v < kVectors; ++v) sums[v] = hn::Zero(kInts);
     const auto* b = reinterpret_cast<const int16_t*>(tile.b);
     for (const int64_t run : tile.runs) {
       const int16_t* a = static_cast<const int16_t*>(tile.a) + row + run;
-      // A uint8 times an int8 fits 16 bits.
-      for (int64_t j = 0; j < kWidth; ++j) sums[j] += static_cast<int16_t>(a[j] * b[j]);
-      b += kWidth;
+      RUSHLIGHT_UNROLLED for (int64_t v = 0; v < kVectors; ++v, a += kLanes, b += kLanes) {
+        // A uint8 times an int8 fits 16 bits.
+        const auto products = hn::Mul(hn::LoadU(kShorts, a), hn::LoadU(kShorts, b));
+        sums[v] = hn::Add(sums[v], hn::PromoteTo(kInts, products));
+      }
     }
-    std::memcpy(out, sums, sizeof(sums));
-    out += kWidth;
+    RUSHLIGHT_UNROLLED for (int64_t v = 0; v < kVectors; ++v, out += kLanes) {
+      hn::StoreU(sums[v], kInts, out);
+    }
   }
 }
 

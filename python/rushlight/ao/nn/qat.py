@@ -47,7 +47,7 @@ class TrainedLayer(nn.Module):
         return self
 
     def forward(self, x: Tensor) -> Tensor:
-        product = getattr(self.layer, "_conv_forward", F.linear)
+        product: Any = getattr(self.layer, "_conv_forward", F.linear)
         x = product(x, self._rounded_weight(), self.bias)
         x = x if self.bn is None else self.bn(x)
         return x.relu() if self.rectifies else x

@@ -112,8 +112,9 @@ def prepare_qat(model: nn.Module, mapping: None = None, inplace: bool = False) -
         raise AssertionError("prepare_qat: the model must be in training mode")
 
     def change(module: Any, qconfig: Any) -> nn.Module | None:
-        parts = _parts(module)
-        return _observed(TrainedLayer(*parts, qconfig) if parts else module, qconfig)
+        if parts := _parts(module):
+            module = TrainedLayer(*parts, qconfig)
+        return _observed(module, qconfig)
 
     return _rebuilt(_checked(model, "prepare_qat", inplace), change, {})
 
@@ -211,7 +212,7 @@ def _dynamic(module: Any, qconfig: Any) -> nn.Module | None:
     if type(module) in _RECURRENT:
         return _RECURRENT[type(module)](module, quantize_weight)
     layer, norm, rectifies = _parts(module) or (None, None, False)
-    if type(layer) is nn.Linear and norm is None and layer.weight.numel():
+    if layer is not None and type(layer) is nn.Linear and norm is None and layer.weight.numel():
         return _int8_layer(layer, quantize_weight(layer.weight), layer.bias, rectifies, True)
     return _int8_table(module, qconfig)
 

@@ -34,7 +34,7 @@ class Configurable(Module):
     def with_args(cls, **options: Any) -> _Factory:
         return _Factory(cls, **options)
 
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:  # type: ignore[override]
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         for name, buffer in self._buffers.items():
             if buffer is not None and prefix + name in state_dict:
                 buffer.resize_(state_dict[prefix + name].shape)
@@ -60,7 +60,7 @@ class PlaceholderObserver(ObserverBase):
         self, dtype: Any = rushlight.float32, *, is_dynamic: bool = False, **settings: Any
     ) -> None:
         super().__init__(dtype, is_dynamic)
-        vars(self).update(settings)
+        self.__dict__.update(settings)
 
 
 class FixedQParamsObserver(ObserverBase):

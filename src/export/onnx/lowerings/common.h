@@ -27,6 +27,8 @@ Wire along(const Wire& vector, int64_t dim, int64_t rank);
 Wire count_of(const Wire& tensor, Ints dims);
 // x * weight + bias, of which either may be null.
 Wire affine(const Wire& x, const Wire& weight, const Wire& bias);
+Wire gelu_of(const Wire& x, bool approximates);
+Wire hard_sigmoid(const Wire& x);
 Wire uniform_like(const Wire& tensor);
 Wire dropped_out(const Wire& tensor, double probability);
 // The mask of a matrix's elements whose column minus row is at most `diagonal`.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "export/onnx/lowerings/common.h"
+#include "export/onnx/quantized.h"
 
 namespace rushlight::onnx {
 namespace {
@@ -94,9 +95,15 @@ Wire index_put(Site& s) {
   return op("ScatterND", {target, coordinates, values}, attributes).transpose(inverse_order(order));
 }
 
+Wire element_indices(const Site& s) {
+  return s.rank("index") == 0 ? indices_of(s, "index").flat() : indices_of(s, "index");
+}
+
 // ONNX wants exactly as many values as indices.
 Wire scattered_values(const Site& s) {
   const Wire shape = s.wire("index").shape();
+  if (s.rank("index") == 0)
+    return s.operand(s.has("value") ? "value" : "src").flat().slice(0, 0, 1);
   if (s.has("value")) return s.operand("value").expand(shape);
   const Wire source = s.operand("src");
   if (shape.constant() && source.shape().constant() &&
@@ -113,7 +120,7 @@ Wire scatter_elements(Site& s, const Wire& target, const Wire& values,
     s.needs_opset(reduction == "add" || reduction == "mul" ? 16 : 18);
     attributes.push_back({"reduction", std::string(reduction)});
   }
-  return op("ScatterElements", {target, indices_of(s, "index"), values}, attributes);
+  return op("ScatterElements", {target, element_indices(s), values}, attributes);
 }
 
 Wire scatter_reduce(Site& s) {
@@ -195,9 +202,8 @@ Span<Lowering> indexing_lowerings() {
       {"take", [](Site& s) { return s.wire().flat().gather(0, indices_of(s, "index")); }},
       {"gather",
        [](Site& s) {
-         const Wire index =
-             s.rank("index") == 0 ? indices_of(s, "index").flat() : indices_of(s, "index");
-         const Wire gathered = op("GatherElements", {s.wire(), index}, {{"axis", s.axis()}});
+         const Wire x = s.rank() == 0 ? s.wire().flat() : s.wire();
+         const Wire gathered = op("GatherElements", {x, element_indices(s)}, {{"axis", s.axis()}});
          return s.rank("index") == 0 ? gathered.item() : gathered;
        }},
       {"scatter.src scatter.value",
@@ -205,7 +211,7 @@ Span<Lowering> indexing_lowerings() {
       {"scatter_add",
        [](Site& s) { return scatter_elements(s, s.wire(), scattered_values(s), "add"); }},
       {"scatter_reduce.two scatter.reduce scatter.value_reduce", scatter_reduce},
-      {"nonzero",
+      {"nonzero argwhere",
        [](Site& s) {
          if (s.rank() > 0) return true_positions(s.wire()).transpose({1, 0});
          return true_positions(s.wire().flat()).transpose({1, 0}).slice(1, 0, 0);
@@ -223,7 +229,12 @@ Span<Lowering> indexing_lowerings() {
          return op("Compress", {x.flat(), s.wire("mask").expand(x.shape()).flat()});
        }},
       {"masked_scatter", masked_scatter},
-      {"embedding", [](Site& s) { return s.wire("weight").gather(0, s.wire("indices")); }},
+      {"embedding",
+       [](Site& s) {
+         const bool is_packed = s.example("weight").is_quantized() && !s.symbol("weight").wire;
+         return is_packed ? quantized_rows(s.example("weight"), s.wire("indices"))
+                          : s.wire("weight").gather(0, s.wire("indices"));
+       }},
       {"embedding_bag _embedding_bag", embedding_bag},
       {"one_hot", one_hot},
   };

@@ -16,7 +16,7 @@ using std::numbers::sqrt2;
 constexpr std::string_view kSameOperator =
     "abs=Abs neg=Neg exp=Exp log=Log sqrt=Sqrt reciprocal=Reciprocal sin=Sin cos=Cos tan=Tan "
     "asin=Asin acos=Acos atan=Atan sinh=Sinh cosh=Cosh asinh=Asinh acosh=Acosh atanh=Atanh "
-    "erf=Erf tanh=Tanh sigmoid=Sigmoid sign=Sign sgn=Sign floor=Floor ceil=Ceil round=Round "
+    "erf=Erf tanh=Tanh sigmoid=Sigmoid floor=Floor ceil=Ceil round=Round "
     "mul=Mul div=Div maximum=Max minimum=Min clamp_min=Max clamp_max=Min pow=Pow "
     "eq=Equal ne=Equal lt=Less le=LessOrEqual gt=Greater ge=GreaterOrEqual "
     "logical_and=And logical_or=Or logical_xor=Xor logical_not=Not "
@@ -64,35 +64,28 @@ Wire truncated(const Wire& x) { return choose(x < 0, op("Ceil", {x}), op("Floor"
 // True for -0.0 too.
 Wire has_sign(const Wire& x) { return is_floating(x.dtype()) ? (x < 0) | (1 / x < 0) : x < 0; }
 
+Wire has_wrong_sign(const Wire& rest, const Wire& divisor) {
+  return ~equals(rest, 0) & op("Xor", {rest < 0, divisor < 0});
+}
+
 Wire remainder_of(const Wire& a, const Wire& b) {
   if (!is_floating(a.dtype())) return op("Mod", {a, b});
   const Wire rest = op("Mod", {a, b}, {{"fmod", 1}});
-  return choose(~equals(rest, 0) & op("Xor", {rest < 0, b < 0}), rest + b, rest);
+  return choose(has_wrong_sign(rest, b), rest + b, rest);
 }
 
 Wire floor_quotient(Site& s) {
   const Wire a = s.operand();
   const Wire b = s.operand("other");
-  const Wire quotient = (a - remainder_of(a, b)) / b;
-  if (!is_floating(s.dtype())) return quotient;
-  return choose(equals(b, 0), a / b, op("Round", {quotient}));
+  if (!is_floating(s.dtype())) return (a - remainder_of(a, b)) / b;
+  const Wire rest = op("Mod", {a, b}, {{"fmod", 1}});
+  const Wire quotient = op("Round", {(a - rest) / b}) - has_wrong_sign(rest, b).cast(s.dtype());
+  return choose(equals(b, 0), a / b, quotient);
 }
 
 Wire truncated_quotient(Site& s) {
   const Wire quotient = s.operand() / s.operand("other");
   return is_floating(s.dtype()) ? truncated(quotient) : quotient;
-}
-
-Wire gelu_of(const Wire& x, bool approximates) {
-  if (x.builder().opset >= 20) {
-    return op("Gelu", {x}, {{"approximate", approximates ? "tanh" : "none"}});
-  }
-  if (!approximates) return x * (op("Erf", {x / sqrt2}) + 1) * 0.5;
-  return x * 0.5 * (op("Tanh", {(x + op("Pow", {x, 3}) * 0.044715) * std::sqrt(2 / pi)}) + 1);
-}
-
-Wire hard_sigmoid(const Wire& x) {
-  return op("HardSigmoid", {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
 }
 
 Wire clamp(Site& s) {
@@ -118,14 +111,24 @@ Wire times_log(const Wire& x, const Wire& y, const Wire& log) {
 Wire arc_tangent(Site& s) {
   const Wire y = s.operand();
   const Wire x = s.operand("other");
-  const Wire slope = choose(equals(y, 0) & equals(x, 0), 0, y / x);
+  const Wire at_infinity = op("IsInf", {y}) & op("IsInf", {x});
+  const Wire slope =
+      choose(equals(y, 0) & equals(x, 0), 0, choose(at_infinity, op("Sign", {y * x}), y / x));
   const Wire half_turn = choose(has_sign(y), y.like(-pi), pi);
   return op("Atan", {slope}) + choose(has_sign(x), half_turn, 0);
 }
 
-Wire power_of_two(const Wire& exponent) {
-  return op("Pow", {exponent.cast(DType::Float64).like(2), exponent.cast(DType::Float64)})
-      .cast(exponent.dtype());
+// ONNX shifts only unsigned numbers, so this multiplies or divides, in two steps that fit an int64.
+Wire shift(Site& s) {
+  Wire x = s.operand().cast(DType::Int64);
+  const Wire given = s.wire("other").cast(DType::Int64);
+  const Wire count = choose((given < 0) | (given > 64), 64, given);
+  for (const Wire& part : {count / 2, count - count / 2}) {
+    const Wire factor = op("Pow", {2, part.cast(DType::Float64)}).cast(DType::Int64);
+    x = s.op().schema.name == "bitwise_left_shift" ? x * factor
+                                                   : (x - remainder_of(x, factor)) / factor;
+  }
+  return x;
 }
 
 Wire test_float(Site& s, bool for_integers, Wire (*test)(const Wire&)) {
@@ -135,13 +138,36 @@ Wire test_float(Site& s, bool for_integers, Wire (*test)(const Wire&)) {
 
 }  // namespace
 
+Wire gelu_of(const Wire& x, bool approximates) {
+  if (x.builder().opset >= 20) {
+    return op("Gelu", {x}, {{"approximate", approximates ? "tanh" : "none"}});
+  }
+  if (!approximates) return x * (op("Erf", {x / sqrt2}) + 1) * 0.5;
+  return x * 0.5 * (op("Tanh", {(x + op("Pow", {x, 3}) * 0.044715) * std::sqrt(2 / pi)}) + 1);
+}
+
+Wire hard_sigmoid(const Wire& x) {
+  return op("HardSigmoid", {x}, {{"alpha", 1.0 / 6}, {"beta", 0.5}});
+}
+
 Span<Lowering> pointwise_lowerings() {
   static const std::vector<Lowering> table{
       {"abs neg exp log sqrt reciprocal sin cos tan asin acos atan sinh cosh asinh acosh atanh erf "
-       "tanh sigmoid sign sgn mul.Tensor div.Tensor maximum minimum clamp_min.Tensor "
-       "clamp_max.Tensor pow.Tensor_Tensor pow.Tensor_Scalar pow.Scalar logical_and logical_or "
+       "tanh sigmoid mul.Tensor div.Tensor maximum minimum clamp_min.Tensor "
+       "clamp_max.Tensor pow.Tensor_Tensor pow.Scalar logical_and logical_or "
        "logical_xor logical_not",
        same_operator},
+      {"sign sgn",
+       [](Site& s) {
+         const Wire sign = op("Sign", {s.wire()});
+         return is_floating(s.dtype()) ? choose(is_nan(sign), 0, sign) : sign;
+       }},
+      {"pow.Tensor_Scalar",
+       [](Site& s) {
+         if (!s.is("exponent", 0.5) && !s.is("exponent", -0.5)) return same_operator(s);
+         const Wire root = op("Sqrt", {s.operand()});
+         return s.is("exponent", 0.5) ? root : op("Reciprocal", {root});
+       }},
       {"floor ceil round",
        [](Site& s) { return is_floating(s.dtype()) ? same_operator(s) : s.wire(); }},
       {"eq.Tensor ne.Tensor lt.Tensor le.Tensor gt.Tensor ge.Tensor",
@@ -156,17 +182,7 @@ Span<Lowering> pointwise_lowerings() {
          s.needs_opset(18);
          return op(format_text("Bitwise{}", kind_for(s, kSameOperator)), operands_as(s, s.dtype()));
        }},
-      {"bitwise_left_shift.Tensor",
-       [](Site& s) {
-         const Wire factor = power_of_two(s.wire("other").cast(DType::Int64));
-         return s.operand().cast(DType::Int64) * factor;
-       }},
-      {"bitwise_right_shift.Tensor",
-       [](Site& s) {
-         const Wire x = s.operand().cast(DType::Int64);
-         const Wire divisor = power_of_two(op("Min", {s.wire("other").cast(DType::Int64), 62}));
-         return (x - remainder_of(x, divisor)) / divisor;
-       }},
+      {"bitwise_left_shift.Tensor bitwise_right_shift.Tensor", shift},
 
       {"add.Tensor", [](Site& s) { return s.operand() + scaled(s, s.operand("other"), "alpha"); }},
       {"sub.Tensor", [](Site& s) { return s.operand() - scaled(s, s.operand("other"), "alpha"); }},

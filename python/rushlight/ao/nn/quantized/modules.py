@@ -36,7 +36,7 @@ class Quantized(nn.Module):
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         destination.update({prefix + key: value for key, value in self._entries().items()})
 
-    def _load_from_state_dict(  # type: ignore[override]
+    def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: Any, strict: bool, *problems: Any
     ) -> None:
         missing, unexpected, _ = problems
@@ -137,7 +137,7 @@ class _Conv(Weighted):
     def __init__(self, *args: Any, **options: Any) -> None:
         model = self._float_class(*args, **options, device="meta")
         super().__init__(tuple(model.weight.shape), model.bias is not None)
-        vars(self).update({name: getattr(model, name) for name in self._OPTIONS})
+        self.__dict__.update({name: getattr(model, name) for name in self._OPTIONS})
         self.groups, self.padding_mode = model.groups, model.padding_mode
         self._sides = model._reversed_padding_repeated_twice
 
