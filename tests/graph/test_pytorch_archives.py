@@ -279,6 +279,7 @@ def with_line(archive, line):
         (b"x = getattr(int, '__subclasses__')()", "no attribute"),
         (b"x = ''.__class__", "no attribute"),
         (b"x = Tensor.__init__", "no attribute"),
+        (b"x = torch.cpu(Tensor)", "cannot be a value"),
         (b"x = Tensor(5)", "cannot call"),
         (b"x = input.numpy()", "no attribute"),
         (b"x = (lambda: 1)()", "no 'lambda'"),

@@ -415,8 +415,23 @@ def test_an_error_at_run_time_names_the_users_line():
 
 @checked((X, 3))
 def test_fork_and_wait(x, n: int):
-    tasks = [torch.jit.fork(scaled, x, i, shift=1.0) for i in range(n)]
+    tasks: List[torch.jit.Future[Tensor]] = []
+    tasks += [torch.jit.fork(scaled, x, i, shift=1.0) for i in range(n)]
     return [torch.jit.wait(task) for task in tasks], torch.jit.fork(torch.neg, x).wait()
+
+
+def test_a_future_as_an_argument():
+    @torch.jit.script
+    def f(task: torch.jit.Future[Tensor]):
+        return task.wait() + 1
+
+    assert_equal(f(torch.jit.fork(torch.jit.script(lambda x: x * 2), X)), X * 2 + 1)
+
+
+def test_jit_isinstance_outside_a_script():
+    holds = torch.jit.isinstance
+    assert holds({"a": [1]}, Dict[str, List[int]]) and holds(None, Optional[int])
+    assert not holds([1, "a"], List[int]) and not holds((1,), Tuple[int, int])
 
 
 def test_the_decorators():

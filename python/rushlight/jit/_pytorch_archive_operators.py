@@ -14,7 +14,7 @@ from typing import Any
 import rushlight
 from rushlight import Tensor
 from rushlight._C import _VariableFunctions as ops
-from rushlight.jit._script import calls, intrinsics, operators, types
+from rushlight.jit._script import calls, intrinsics, operators, text, types
 from rushlight.jit._script.builder import has_operator
 from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.source import ScriptError, UnsupportedError, definition_of
@@ -223,7 +223,6 @@ _REPLACEMENTS: dict[str, Any] = {
     "cpu": lambda x: x.to("cpu"),
     "degrees": lambda x: math.degrees(x),
     "radians": lambda x: math.radians(x),
-    "percentFormat": lambda pattern, *values: pattern % (values[0] if len(values) == 1 else values),
     "_infer_size": _broadcast_sizes,
     "broadcast_shapes": _broadcast_sizes,
     "dict": lambda: {},
@@ -258,12 +257,17 @@ def _call_exactly(c: Compiler, kind: str, args: Any, kwargs: dict[str, Any]) -> 
 
 def call_saved_operator(c: Compiler, kind: str, /, *args: Any, **kwargs: Any) -> Any:
     namespace, _, name = kind.partition("::")
+    # The replacements are trusted with Python's objects, so they must get nothing but data.
+    for term in (*args, *kwargs.values()):
+        c.required_type(term)
     if kind in _ANSWERS:
         return _ANSWERS[kind]
     if kind == "prim::RaiseException":
         return calls.invoke(c, _raise, name, args, kwargs)
     if kind in ("aten::_unwrap_optional", "prim::unchecked_unwrap_optional"):
         return calls.invoke(c, intrinsics.unwrap_optional, name, args, kwargs)
+    if kind == "aten::percentFormat" and args:
+        return text.percent_format(c, args[0], args[1] if len(args) == 2 else args[1:])
     if kind in _COMPARISONS and len(args) == 2:
         return operators.compare(c, _COMPARISONS[kind], *args)
     if kind == "aten::pow" and [*map(c.type_of, args)] == [types.INT] * 2:

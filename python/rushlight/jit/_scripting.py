@@ -6,6 +6,7 @@ import builtins
 import functools
 import typing
 from collections.abc import Callable
+from types import GenericAlias
 from typing import Any, NamedTuple
 
 from rushlight import _C
@@ -28,6 +29,10 @@ __all__ = [
     "script_method",
     "unused",
 ]
+
+
+# For annotations such as `Future[Tensor]`.
+_C.Future.__class_getitem__ = classmethod(GenericAlias)
 
 
 class Attribute(NamedTuple):

@@ -14,6 +14,7 @@ from typing import Any
 
 import rushlight
 from rushlight import _C, jit
+from rushlight.autograd.profiler import record_function
 from rushlight.jit._script import (
     attributes,
     calls,
@@ -311,7 +312,7 @@ def _table() -> dict[Any, Any]:
         rushlight.as_tensor: tensors.as_tensor,
         rushlight.autograd.backward: tensors.backward,
         rushlight.autograd.grad: tensors.gradients,
-        rushlight.autograd.profiler.record_function: lambda c, *names: _Label(),
+        record_function: lambda c, *names: _Label(),
         rushlight.compiler.is_compiling: _constant(False),
         rushlight.device: _device,
         rushlight.enable_grad: lambda c: tensors.GradMode(c, True),

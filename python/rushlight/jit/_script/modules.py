@@ -134,7 +134,7 @@ class ScriptedModule:
             return False
         try:
             if vars(type(value)).get("_jit_mark") == "script":
-                declared = classes.type_of(type(value))
+                declared = classes.type_of(value.__class__)
             else:
                 term = known.lift(value)
                 is_right = declared and builder.fits(term, declared)
@@ -277,7 +277,7 @@ def _declared_by(cls: type) -> tuple[dict[str, Type], frozenset[str]]:
     return {name: t for name, t in declared.items() if t != types.ANY}, frozenset(finals)
 
 
-def _declarations(cls: type) -> tuple[dict[str, Type], set[str]]:
+def _declarations(cls: Any) -> tuple[dict[str, Type], set[str]]:
     """The types that a class gives its attributes, and the names that it makes final."""
     declared: dict[str, Type] = {}
     finals: set[str] = set()
