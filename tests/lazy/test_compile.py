@@ -49,6 +49,18 @@ def test_small_tensors_and_lone_products_are_not_recorded(graphs):
     assert not graphs
 
 
+def test_a_function_that_gains_nothing_runs_eagerly_until_its_inputs_grow():
+    def graphs_run(function, *sizes):
+        compiled = torch.compile(function)
+        with torch.profiler.profile() as profile:
+            for size in sizes:
+                compiled(torch.ones(size))
+        return sum(event.count for event in profile.key_averages() if event.key == "CompiledGraph")
+
+    assert graphs_run(torch.relu, *[1 << 17] * 5) == 1
+    assert graphs_run(lambda x: (x + 1).relu(), 8, 8, *[1 << 17] * 5) == 5
+
+
 def test_a_graph_ends_before_it_holds_too_many_inputs(graphs):
     def function():
         return [(torch.ones(1000, 1000) * 2).sum(-1) for _ in range(40)]

@@ -2,6 +2,8 @@
 
 import zlib
 
+import pytest
+
 from tests.ops.device_checks import check_on_device
 from tests.ops.test_table import OPS
 
@@ -12,5 +14,6 @@ def pytest_generate_tests(metafunc):
     metafunc.parametrize("op", ops, ids=str)
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 def test_on_device(op):
     check_on_device(op)
