@@ -123,7 +123,7 @@ def amount(size):
 def report(ours, theirs):
     link = fit(ours)
     each = (ours["whole"] - ours["one sample"]) / (BATCH - 1)
-    fixed = ours["one sample"] - each
+    fixed = max(ours["one sample"] - each, 0)
 
     def step(ranks, network):
         return fixed + each * BATCH / ranks + all_reduce_seconds(ours["bytes"], ranks, *network)
@@ -138,7 +138,7 @@ def report(ours, theirs):
         f"\nThe fit gives L = {shown(link[0])} and B = {link[1] / 1e9:.2g} GB/s. The GPT has "
         f"n = {amount(ours['bytes'])}, F = {shown(fixed)} and C = {shown(each * BATCH)}.\n"
     )
-    counts = [2, 4, 8, 24]
+    counts = [2, 4, 8, BATCH]
     print(
         "| Modelled speed-up |",
         " | ".join(f"{count} ranks" for count in counts),
@@ -147,7 +147,8 @@ def report(ours, theirs):
     print("| --- " * (len(counts) + 2) + "|")
     for name, network in {"Shared memory": link, **NETWORKS}.items():
         gains = [f"{step(1, network) / step(count, network):.1f}x" for count in counts]
-        limit = next(p for p in range(2, 10**6) if step(1, network) / step(p, network) < p / 2)
+        wasteful = (p for p in range(2, BATCH + 1) if step(1, network) / step(p, network) < p / 2)
+        limit = next(wasteful, f"over {BATCH}")
         print("|", " | ".join([name, *gains, f"{limit} ranks"]), "|")
 
 

@@ -108,6 +108,7 @@ void Progress::serve() {
 bool Progress::poll() {
   // Freeing a tensor may need the host's lock, so these outlive ours.
   SmallVector<WorkPtr, 2> ended;
+  SmallVector<Ref<Storage>, 8> released;
   const std::unique_lock lock(mutex_, std::try_to_lock);
   if (!lock) return false;
   {
@@ -128,7 +129,11 @@ bool Progress::poll() {
     if (!work->has_ended_) continue;
     moved = true;
     if (work->group_->last_collective_ == work.get()) work->group_->last_collective_ = nullptr;
-    if (work->transfers_done_ < work->transfers_.size()) abandoned_.push_back(work);
+    if (work->transfers_done_ < work->transfers_.size()) {
+      abandoned_.push_back(work);
+    } else {
+      for (Ref<Storage>& storage : work->storages_) released.push_back(std::move(storage));
+    }
     WorkPtr next = std::move(work->next_);
     ended.push_back(std::exchange(work, std::move(next)));
   }

@@ -5,6 +5,7 @@
 #include "core/threads.h"
 #include "distributed/progress.h"
 #include "ops/walk.h"
+#include "profiler/observer.h"
 
 namespace rushlight::distributed {
 namespace {
@@ -22,6 +23,7 @@ void check_dense_on_cpu(const Tensor& tensor) {
 }  // namespace
 
 void Work::wait(std::optional<double> seconds) {
+  const profiler::Range range(std::string("mpi:").append(signature_.kind()));
   const Clock::time_point start = Clock::now();
   is_awaited_ = true;
   Clock::time_point idle_since = start;
@@ -58,6 +60,9 @@ Bytes Work::readable(const Tensor& tensor) {
 Bytes Work::writable(const Tensor& tensor, bool is_read_too) {
   check_dense_on_cpu(tensor);
   finish_deferred_work("a collective");
+  if (thread_layers.included & ~thread_layers.excluded & bit(Layer::Tracer)) {
+    warn(format_text("{} is not recorded in a trace, which will leave it out", signature_.kind()));
+  }
   if (tensor.is_contiguous()) return held(tensor);
   // Work that is pending on the storage ends here, on the caller's thread.
   tensor.bytes();

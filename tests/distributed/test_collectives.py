@@ -365,6 +365,21 @@ def test_bad_arguments_raise_before_anything_is_sent(rank, size):
     dist.barrier()
 
 
+@on_ranks(2)
+def test_under_the_profiler_compile_and_trace(rank, size):
+    def program(x):
+        doubled = x * 2
+        before = doubled + 1
+        dist.all_reduce(doubled)
+        return doubled + before
+
+    with torch.profiler.profile() as profile:
+        same(torch.compile(program)(torch.ones(50_000)), torch.full((50_000,), 7.0))
+    assert "mpi:all_reduce" in [event.key for event in profile.key_averages()]
+    with pytest.warns(UserWarning, match="all_reduce is not recorded in a trace"):
+        torch.jit.trace(program, torch.ones(1), check_trace=False)
+
+
 def routes(size):
     """Each differentiable collective, and the same on all ranks' inputs in one process."""
     F, empty, last = differentiable, torch.empty_like, size - 1

@@ -32,6 +32,11 @@ def report():
     os.write(1, f"{dist.get_rank()} of {dist.get_world_size()}: {total}\\n".encode())
 """
 PLAIN = REPORT + "dist.init_process_group('gloo')\nreport()\n"
+DIE_BUT_LEAVE_A_CHILD = """if os.fork() == 0:
+        os.closerange(1, 3)
+        for _ in range(3000):
+            time.sleep(0.1 * os.path.exists(__file__))
+    os._exit(1)"""
 
 
 def reports(size):
@@ -139,14 +144,16 @@ def test_ranks_that_disagree_on_the_worlds_size(tmp_path):
     ("victim", "mishap", "words"),
     [
         (2, "os.kill(os.getpid(), signal.SIGKILL)", "rank 2 died"),
-        (0, "os.fork() or (os.close(1), os.close(2), time.sleep(9)); os._exit(1)", "rank 0 died"),
+        (0, DIE_BUT_LEAVE_A_CHILD, "rank 0 died"),
         (1, "1 / 0", "rank 1 failed with ZeroDivisionError"),
         (1, "sys.exit()", "rank 1 has ended without making this call"),
     ],
 )
 def test_the_others_name_a_rank_that_has_gone(tmp_path, victim, mishap, words):
     program = script(tmp_path, f"{PLAIN}if dist.get_rank() == {victim}:\n    {mishap}\nreport()")
-    for rank, result in enumerate(run_by_hand(program, 3)):
+    results = run_by_hand(program, 3)
+    program.unlink()
+    for rank, result in enumerate(results):
         assert rank == victim or (result.returncode == 1 and words in result.stderr), result.stderr
 
 
@@ -167,6 +174,7 @@ def test_a_rank_that_dies_in_the_middle_of_a_transfer(tmp_path):
         assert result.returncode == 1 and re.search("rank 1 died|reach rank 1", result.stderr)
 
 
+@pytest.mark.slow
 def test_a_rank_may_end_long_before_the_others(tmp_path):
     program = script(
         tmp_path,
@@ -245,6 +253,7 @@ def test_the_older_launcher_passes_the_local_rank():
     assert lines_of(run(*launcher, "--use_env", "echo", "a")) == ["a", "a"]
 
 
+@pytest.mark.slow
 def test_launchers_number_their_hosts_and_go_on_without_one_that_dies():
     shell = "echo $RANK/$WORLD_SIZE; [ $WORLD_SIZE = 2 ] || exec sleep 1000"
     command = [*LAUNCH, "--nnodes=1:2", "--rdzv-backend=c10d", "--max-restarts=1"]

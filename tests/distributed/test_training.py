@@ -206,6 +206,22 @@ def test_buffers_follow_rank_0(rank, size):
 
 
 @on_ranks(2)
+def test_parameters_that_change_after_wrapping(rank, size):
+    alone, spread = network().float(), DDP(network().float())
+    for change in [
+        lambda model: model.double(),
+        lambda model: model.load_state_dict(network(1).state_dict(), assign=True),
+        lambda model: model[0].requires_grad_(False),
+        lambda model: model[0].requires_grad_(True),
+    ]:
+        for model, inputs in (spread, batch(0, 2).chunk(2)[rank]), (alone, batch(0, 2)):
+            change(getattr(model, "module", model))
+            model.zero_grad()
+            model(inputs).mean().backward()
+        close(gradients(spread), gradients(alone))
+
+
+@on_ranks(2)
 def test_models_that_differ_are_refused(rank, size):
     with pytest.raises(RuntimeError, match=r"rank 0 has weight .*\(2, 2\).* rank 1 has .*\(3, 2\)"):
         DDP(nn.Linear(2, 2 + rank))

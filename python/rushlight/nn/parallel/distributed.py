@@ -41,6 +41,10 @@ def _check_alike(named: list[tuple[str, Tensor]], group: dist.ProcessGroup) -> N
                 )
 
 
+def _fingerprint(named: list[tuple[str, Tensor]]) -> list[tuple[object, ...]]:
+    return [(id(tensor), tensor.dtype, tensor.shape, tensor.is_cpu) for _, tensor in named]
+
+
 def _average_sparse(parameters: list[Tensor], group: dist.ProcessGroup) -> None:
     for parameter in parameters:
         grad = parameter.grad
@@ -103,6 +107,7 @@ class DistributedDataParallel(Module, Joinable):
         self._bucket_bytes = [int(cap * _MEBIBYTE) for cap in caps or _DEFAULT_BUCKETS_MB]
         self.bucket_bytes_cap = self._bucket_bytes[-1]
         self._divides_by_all = True
+        self._comm_hook: Callable[[dist.GradBucket], Any] | None = None
 
         parameters = self._kept(module.named_parameters())
         if any(is_lazy(parameter) for _, parameter in parameters):
@@ -127,12 +132,20 @@ class DistributedDataParallel(Module, Joinable):
     def _broadcast(self, tensors: list[Tensor], root: int) -> None:
         broadcast_coalesced(tensors, self.process_group, root)
 
+    def _trainable(self) -> list[tuple[str, Tensor]]:
+        named = self._kept(self.module.named_parameters())
+        return [(name, tensor) for name, tensor in named if tensor.requires_grad and tensor.is_leaf]
+
+    def _follow_parameters(self) -> None:
+        """They may have been replaced, cast, moved or frozen since the reducer was made."""
+        if (named := self._trainable()) and _fingerprint(named) != self._fingerprint:
+            self._make_reducer()
+
     def _make_reducer(self) -> None:
-        self._trained = [
-            (n, p) for n, p in self._kept(self.module.named_parameters()) if p.requires_grad
-        ]
+        self._trained = self._trainable()
         if not self._trained:
             raise RuntimeError("DistributedDataParallel needs a parameter that requires a gradient")
+        self._fingerprint = _fingerprint(self._trained)
         parameters = [parameter for _, parameter in self._trained]
         sparse_ids = {
             id(layer.weight)
@@ -142,7 +155,6 @@ class DistributedDataParallel(Module, Joinable):
         self.device = parameters[0].device
         self.device_type = self.device.type
         self._has_buffers = bool(self._shared_buffers())
-        self._has_comm_hook = False
         self._sparse = [parameter for parameter in parameters if id(parameter) in sparse_ids]
         self.reducer = _C._distributed.Reducer(
             self.process_group._native,
@@ -156,17 +168,16 @@ class DistributedDataParallel(Module, Joinable):
         if self._sparse:
             after = functools.partial(_average_sparse, self._sparse, self.process_group)
             self.reducer.set_after_pass(after)
+        self._install_comm_hook()
 
     def _set_static_graph(self) -> None:
-        if self._has_comm_hook:
-            raise RuntimeError("_set_static_graph must come before register_comm_hook")
         self.static_graph = True
         self._make_reducer()
 
     def __getstate__(self) -> dict[str, Any]:
         if self.process_group is not dist.group.WORLD:
             raise RuntimeError("only a model on the default process group can be copied or pickled")
-        return {k: v for k, v in vars(self).items() if k not in ("process_group", "reducer")}
+        return vars(self) | dict.fromkeys(["process_group", "reducer", "_comm_hook"])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, process_group=resolved(None))
@@ -193,6 +204,8 @@ class DistributedDataParallel(Module, Joinable):
                 f"on rank {dist.get_rank()} the last backward pass did not reach {names}; if that "
                 "is meant, pass find_unused_parameters=True to DistributedDataParallel"
             )
+        if is_recorded:
+            self._follow_parameters()
         root = self._tell_joined_ranks(reduces) if self._join is not None else 0
         if self.will_sync_module_buffers():
             self._broadcast(self._shared_buffers(), root)
@@ -211,16 +224,21 @@ class DistributedDataParallel(Module, Joinable):
         """`hook(state, bucket)` returns a future of the bucket's new contents."""
         if not callable(hook):
             raise TypeError("a communication hook must be callable")
-        if self._has_comm_hook:
+        if self._comm_hook is not None:
             raise RuntimeError("a model can have only one communication hook")
-        self._has_comm_hook = True
+        self._comm_hook = functools.partial(hook, state)
+        self._install_comm_hook()
+
+    def _install_comm_hook(self) -> None:
+        if (hook := self._comm_hook) is None:
+            return
         parameters, buckets = [parameter for _, parameter in self._trained], self.reducer.buckets()
 
         def start(index: int) -> Callable[[], Tensor]:
             buffer, members = buckets[index]
             is_last = index == len(buckets) - 1
             bucket = dist.GradBucket(index, buffer, [parameters[p] for p in members], is_last)
-            if not hasattr(future := hook(state, bucket), "wait"):
+            if not hasattr(future := hook(bucket), "wait"):
                 raise TypeError(f"a communication hook must return a Future, but gave {future!r}")
             return lambda: tree_leaves(future.wait())[0]
 
