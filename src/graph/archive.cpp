@@ -29,7 +29,7 @@ class Writer {
     const std::string graph_text = datum.is(DatumKind::Graph) ? text_of(*datum.graph()) : "";
     const std::string line = stored_text(entry_for(datum), number);
     const int64_t own = std::ssize(kept_);
-    if (datum.is(DatumKind::Graph)) zip_.add(graph_record(own), graph_text);
+    if (datum.is(DatumKind::Graph)) zip_.add_deflated(graph_record(own), graph_text);
     entries += line + "\n";
     kept_.push_back(datum);
     return numbers_[datum.identity()] = own;
@@ -178,7 +178,7 @@ void save(const Object& module, io::Sink& sink, const ExtraFiles& extra) {
   zip.add(kVersionRecord, format_text("{}\n", kArchiveVersion));
   Writer writer(zip);
   writer.number_of(Ref<Object>(const_cast<Object*>(&module)));
-  zip.add(kEntriesRecord, writer.entries);
+  zip.add_deflated(kEntriesRecord, writer.entries);
   for (const auto& [name, contents] : extra) zip.add(std::string(kExtraFolder) + name, contents);
   zip.finish();
   sink.commit();

@@ -56,17 +56,21 @@ class ZipReader {
   std::shared_ptr<char> mapped_;
 };
 
-// Stores records uncompressed. It never seeks, so the sink may be a pipe.
+// It never seeks, so the sink may be a pipe.
 class ZipWriter {
  public:
   explicit ZipWriter(Sink& sink, bool with_checksums = true)
       : sink_(sink), with_checksums_(with_checksums) {}
 
+  // The first stores the bytes aligned, so that they can be mapped. The second is for text.
   void add(std::string_view name, std::string_view bytes);
+  void add_deflated(std::string_view name, std::string_view bytes);
   // Writes the directory. The sink is still to be committed.
   void finish();
 
  private:
+  void add_record(std::string_view name, std::string_view bytes, std::string_view stored,
+                  uint16_t method);
   void put(std::string_view bytes);
 
   Sink& sink_;

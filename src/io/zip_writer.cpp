@@ -1,3 +1,5 @@
+#include <zlib.h>
+
 #include <algorithm>
 #include <initializer_list>
 
@@ -46,11 +48,11 @@ std::string description(const ZipRecord& record, const std::string& extra) {
   const bool is_large = std::max(record.size, record.header_offset) >= kFull32;
   return packed("", {{is_large ? kVersion : kPlainVersion, 2},
                      {kUtf8Names, 2},
-                     {kStored, 2},
+                     {record.method, 2},
                      {0, 2},
                      {kDate, 2},
                      {record.crc, 4},
-                     narrow(record.size),
+                     narrow(record.stored_size),
                      narrow(record.size),
                      {std::ssize(record.name), 2},
                      {std::ssize(extra), 2}});
@@ -60,7 +62,8 @@ std::string local_header(const ZipRecord& record) {
   std::string extra = zip64_field({record.size, record.size});
   const int64_t unpadded =
       record.header_offset + kLocalHeaderSize + std::ssize(record.name) + std::ssize(extra) + 4;
-  const int64_t padding = round_up(unpadded, kRecordAlignment) - unpadded;
+  const int64_t padding =
+      record.method == kStored ? round_up(unpadded, kRecordAlignment) - unpadded : 0;
   extra += packed("", {{kPaddingField, 2}, {padding, 2}}) + std::string(padding, '\0');
   return std::string(kLocalHeader) + description(record, extra) + record.name + extra;
 }
@@ -94,14 +97,34 @@ std::string end_records(int64_t count, int64_t size, int64_t offset) {
 }  // namespace
 
 void ZipWriter::add(std::string_view name, std::string_view bytes) {
+  add_record(name, bytes, bytes, kStored);
+}
+
+void ZipWriter::add_deflated(std::string_view name, std::string_view bytes) {
+  // A record's stream lacks the header and the checksum that zlib puts around it.
+  constexpr size_t kHeader = 2, kTrailer = 4;
+  std::string wrapped(bytes.size(), '\0');
+  uLongf size = wrapped.size();
+  const bool shrinks =
+      std::ssize(bytes) < kFull32 && compress2(reinterpret_cast<Bytef*>(wrapped.data()), &size,
+                                               reinterpret_cast<const Bytef*>(bytes.data()),
+                                               bytes.size(), Z_DEFAULT_COMPRESSION) == Z_OK;
+  if (!shrinks) return add(name, bytes);
+  add_record(name, bytes, {wrapped.data() + kHeader, size - kHeader - kTrailer}, kDeflated);
+}
+
+void ZipWriter::add_record(std::string_view name, std::string_view bytes, std::string_view stored,
+                           uint16_t method) {
   check(std::ssize(name) < kFull16, "a record's name cannot have {} bytes", name.size());
   ZipRecord& record = records_.emplace_back();
   record.name = name;
-  record.size = record.stored_size = std::ssize(bytes);
+  record.size = std::ssize(bytes);
+  record.stored_size = std::ssize(stored);
+  record.method = method;
   record.header_offset = position_;
   record.crc = with_checksums_ ? checksum(bytes) : 0;
   put(local_header(record));
-  put(bytes);
+  put(stored);
 }
 
 void ZipWriter::finish() {
