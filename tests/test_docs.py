@@ -13,6 +13,7 @@ PAGES = [
     "docs/accelerators.md",
     "docs/autograd.md",
     "docs/records.md",
+    "docs/quantization.md",
     "docs/compiling.md",
     "docs/deploying.md",
     "docs/lazy.md",

@@ -195,7 +195,7 @@ def _jit_pass_fold_quant_inputs(target: Any) -> None:
 
 
 def _jit_pass_onnx_unpack_quantized_weights(graph: _C.Graph, params: dict[str, Tensor]) -> Any:
-    """Each quantized weight becomes an input of plain integers, which join the returned `params`."""
+    """Each quantized weight becomes an input of plain integers, in the returned `params`."""
     return passes.unpack_weights(graph, params)
 
 

@@ -28,7 +28,7 @@ def per_channel(t, axis=0, zeros=(0, 5, 9)):
 
 
 def facts(q):
-    return q.int_repr(), q.dequantize(), repr(q), q.dtype, q.qscheme(), q.is_quantized
+    return q.int_repr(), q.dequantize(), repr(q), q.dtype, q.qscheme(), q.is_quantized, q.type()
 
 
 KINDS = {
@@ -66,6 +66,7 @@ def test_copies():
     for q in per_tensor(rushlight, 4), per_channel(rushlight):
         for twin in copy.deepcopy(q), pickle.loads(pickle.dumps(q)), q.clone(), q.detach():
             assert repr(twin) == repr(q)
+            rushlight.testing.assert_close(twin, q)
 
 
 OPERATIONS = {
@@ -127,6 +128,8 @@ def test_views_follow_their_channels(view):
         lambda q: q * 2,
         lambda q: q.sum(),
         lambda q: q.float(),
+        lambda q: q.byte(),
+        lambda q: rushlight.ones(2).type_as(q),
         lambda q: q.view(rushlight.uint8),
         lambda q: q @ q,
         lambda q: q.clone().add_(1),

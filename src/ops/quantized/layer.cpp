@@ -164,6 +164,14 @@ Result write_in_place(const void* target, Args args) {
   return {};
 }
 
+// Conversions would take a quantized tensor's dtype for that of its integers.
+bool changes_kind(const OpDef& op, Args args) {
+  if (op.schema.name != "to" && op.schema.name != "type_as") return false;
+  const int dtype = op.schema.index_of("dtype");
+  if (dtype >= 0) return !args[dtype].is_none();
+  return args[0].tensor().is_quantized() != args[1].tensor().is_quantized();
+}
+
 Result quantized_layer(const OpDef& op, Args args, LayerSet below) {
   check<ErrorKind::NotImplemented>(below == 0,
                                    "a quantized tensor cannot meet a sparse or meta tensor");
@@ -173,6 +181,7 @@ Result quantized_layer(const OpDef& op, Args args, LayerSet below) {
   if (op.form == Form::InPlace) return run_kernel(op, Function(write_in_place, &op), args);
   if (op.written_arguments != 0 && op.schema.name.find("dropout") == std::string::npos) refuse();
   if (op.is_view) return run_view(op, args);
+  if (changes_kind(op, args)) refuse();
   const auto found = treatments().find(op.schema.name);
   const bool may_decompose = op.decomposition && (op.may_alias || op.written_arguments != 0 ||
                                                   op.schema.name.starts_with("upsample_"));
