@@ -16,10 +16,10 @@ FILE_SIZE = 128 << 20
 
 
 def write(path, image_size):
-    image = numpy.random.default_rng(0).integers(0, 64, image_size, dtype="uint8").tobytes()
+    pixels = numpy.random.default_rng(0).integers(0, 64, FILE_SIZE, dtype="uint8")
     writer = TFRecordWriter(path)
-    for label in range(FILE_SIZE // image_size):
-        writer.write({"image": (image, "byte"), "label": (label, "int")})
+    for label, image in enumerate(pixels.reshape(-1, image_size)):
+        writer.write({"image": (image.tobytes(), "byte"), "label": (label, "int")})
     writer.close()
 
 

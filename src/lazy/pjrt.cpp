@@ -82,6 +82,7 @@ class PluginExecutable final : public Executable {
       buffers.pop_back();
     }
     std::vector<Buffer> results;
+    results.reserve(buffers.size());
     for (Ref<DeviceBuffer>& buffer : buffers)
       results.push_back(graph::Datum::opaque(std::move(buffer)));
     return results;

@@ -251,6 +251,7 @@ Buffers CompiledProgram::run(const Buffers& inputs, int device) const {
   execute.execute_device = client_.device_at(device);
   expect(api, api.PJRT_LoadedExecutable_Execute(&execute), "run a program");
   Buffers results;
+  results.reserve(handles.size());
   for (PJRT_Buffer* handle : handles) results.push_back(make_ref<DeviceBuffer>(client_, handle));
   await(api, done, "run a program");
   return results;
@@ -295,6 +296,7 @@ const Client& Client::of(const std::string& path, const ClientOptions& options) 
 Client::Client(const std::string& path, const ClientOptions& options)
     : api_(&load_plugin(path)), process_(::getpid()) {
   std::vector<PJRT_NamedValue> values;
+  values.reserve(options.size());
   for (const auto& option : options) values.push_back(named_value(option));
   RUSHLIGHT_PJRT_ARGS(create, Client_Create);
   create.create_options = values.data();

@@ -63,6 +63,45 @@ def test_training_follows_eager_mode(plugin, problem):
     assert not fallbacks()
 
 
+EXAMPLE = """
+    torch.as_torch()
+    import torch_xla
+    from examples import fashion_cnn, gpt
+    from torch_xla.debug import metrics
+
+    def gpt_losses(device):
+        model = gpt.GPT(30, context=64, width=128, heads=4, depth=2).to(device)
+        return gpt.train(model, torch.arange(500) % 30, 12, 4)
+
+    def cnn_losses(device):
+        model, labels = fashion_cnn.build_model().to(device), torch.randint(10, (64,))
+        images = torch.rand(64, 1, 28, 28) + labels.view(-1, 1, 1, 1) / 10
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(12):
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(images.to(device)), labels.to(device))
+            loss.backward()
+            optimizer.step()
+            torch_xla.sync()
+            yield loss.item()
+
+    torch_xla.use_plugin()
+    for device in "cpu", "xla":
+        torch.manual_seed(0)
+        print(*NAME_losses(device))
+    print(metrics.counter_value("PluginCompile"), *metrics.executed_fallback_ops())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["gpt", "cnn"])
+def test_the_examples_train_along_eager_modes_curve(has_plugin, name):
+    *curves, counts = run_child(EXAMPLE.replace("NAME", name)).splitlines()
+    eager, on_plugin = ([*map(float, curve.split())] for curve in curves)
+    assert on_plugin == pytest.approx(eager, rel=1e-3) and eager[-1] < 0.9 * eager[0]
+    assert counts.split() == ["2", "aten::item"]
+
+
 def test_parameters_stay_on_the_device_and_scalars_compile_nothing(plugin):
     def losses(device):
         torch.manual_seed(0)
@@ -83,6 +122,12 @@ def test_parameters_stay_on_the_device_and_scalars_compile_nothing(plugin):
     assert compiles() == 0 and metrics.counter_value("CachedCompile") == 3 and not fallbacks()
     assert metrics.metric_data("OutboundData") is None
     assert metrics.metric_data("InboundData")[1] == 3 * 4
+
+
+def test_running_statistics_stay_on_the_device(plugin):
+    norm, x = nn.BatchNorm1d(2).to("xla"), torch.tensor([[0.0, 1.0], [2.0, 5.0]]).to("xla")
+    norm(x)
+    assert compiles() == 0 and norm.running_mean.tolist() == pytest.approx([0.1, 0.3])
 
 
 def test_a_new_seed_compiles_nothing(plugin):
@@ -182,7 +227,7 @@ def test_live_tensors_move_between_back_ends_and_devices(has_plugin):
     try:
         assert xla.real_devices() == ["CPU:0", "CPU:1"]
         assert (x.to("xla:1") + 1).tolist() == [4, 4] and compiles() == 1
-        assert 0 < _XLAC._xla_memory_info("xla:1")["kb_free"]
+        assert _XLAC._xla_memory_info("xla:1")["kb_free"] > 0
         y = x * 2
     finally:
         xla.use_native()
@@ -247,12 +292,30 @@ def test_an_exported_module_runs_on_other_inputs(
         exported(other[:1])
 
 
+def test_an_export_starts_from_its_constants_as_they_were(has_plugin):
+    total = torch.ones(2)
+
+    def accumulate(x):
+        made = torch.tensor([1.0, 2.0]).mul_(x.data)
+        return total.add_(made) * 1, torch.jit.script(divided_by_length)(x, 3)
+
+    exported = stablehlo.export(accumulate, torch.ones(2))
+    assert [x.tolist() for x in exported(torch.full((2,), 8.0))] == [[9, 17], [1, 1]]
+
+
+def divided_by_length(x, times: int):
+    for _ in range(times):
+        x = x / x.size(0)
+    return x
+
+
 def test_an_export_that_draws_takes_a_seed(has_plugin):
     exported = stablehlo.export(lambda x: (F.dropout(x), F.dropout(x)), torch.ones(64))
     runs = [*exported(torch.ones(64)), *exported(torch.ones(64))]
     assert exported.takes_seed and len({tuple(run.tolist()) for run in runs}) == 4
 
 
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
 @pytest.mark.parametrize(
     ("function", "words"),
     [(lambda x: x.nonzero(), "aten::nonzero"), (lambda x: x if x.sum() > 0 else -x, "aten::item")],

@@ -98,6 +98,7 @@ class Server:
         self._file = folder and folder / str(self.port)
         if self._file:
             self._file.write_text(self._secret)
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._accept, name=self.address, daemon=True)
         self._thread.start()
         atexit.register(self.stop)
@@ -107,8 +108,9 @@ class Server:
         self._thread.join()
 
     def stop(self) -> None:
-        if os.getpid() != self._process or self._listener.fileno() < 0:
+        if os.getpid() != self._process or self._stopping.is_set():
             return
+        self._stopping.set()
         atexit.unregister(self.stop)
         if self._file:
             self._file.unlink(missing_ok=True)
@@ -126,14 +128,18 @@ class Server:
         self.stop()
 
     def _accept(self) -> None:
-        with contextlib.suppress(OSError):
-            while True:
+        while not self._stopping.is_set():
+            try:
                 connection, _ = self._listener.accept()
-                if len(self._connections) >= _MAX_CONNECTIONS:
-                    connection.close()
-                    continue
+            except OSError:
+                # Unless it is being stopped, the process has run out of descriptors for now.
+                self._stopping.wait(0.1)
+                continue
+            if len(self._connections) < _MAX_CONNECTIONS:
                 self._connections.add(connection)
                 threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+            else:
+                connection.close()
 
     def _admits(self, connection: socket.socket) -> bool:
         connection.settimeout(_HANDSHAKE_SECONDS)

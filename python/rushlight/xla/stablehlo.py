@@ -53,7 +53,7 @@ def export(
     inputs = [*_tensors_in(arguments), *weights.values()]
     if len({id(tensor) for tensor in inputs}) < len(inputs):
         raise ValueError("one tensor is given for two inputs, which could not then be told apart")
-    if any(tensor.device.type not in ("cpu", "meta") for tensor in inputs):
+    if any(tensor.device.type != "cpu" for tensor in inputs):
         raise ValueError("export takes a model and inputs on the CPU")
 
     def run() -> list[Tensor]:

@@ -143,6 +143,7 @@ class Interpreter {
  private:
   List values_of(const std::vector<int>& ids) const {
     List found;
+    found.reserve(ids.size());
     for (const int id : ids) found.push_back(values_[id]);
     return found;
   }
@@ -164,11 +165,13 @@ class Interpreter {
       return results;
     }
     List lines;
+    lines.reserve(inputs.size());
     for (const Tensor& input : inputs) lines.push_back(reshape(input, input.numel()));
     for (const int id : region.results)
       results.push_back(empty(sizes, inputs[0].options(program_.shapes[id].element.dtype)));
     for (int64_t i = 0; i < product(sizes); ++i) {
       List elements;
+      elements.reserve(lines.size());
       for (const Tensor& line : lines) elements.push_back(select(line, 0, i));
       elements = run(region, elements);
       for (size_t k = 0; k < results.size(); ++k)
@@ -232,6 +235,7 @@ class Interpreter {
       for (int64_t q = top; q > p; q /= 2) exchange(p, p, q - p);
     }
     List results;
+    results.reserve(in.size());
     for (const Tensor& x : in) results.push_back(gather(x, dim, order));
     return results;
   }

@@ -253,6 +253,7 @@ Arrays Builder::copy_region(const Program& from, const Region& region, Span<Arra
                             Arrays& values) {
   const auto mapped = [&](const std::vector<int>& ids) {
     Arrays found;
+    found.reserve(ids.size());
     for (const int id : ids) found.push_back(values[id]);
     return found;
   };

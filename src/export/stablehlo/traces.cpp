@@ -22,6 +22,20 @@ std::shared_ptr<graph::Graph> trace_primitives(Tensors inputs,
   const NoGrad no_grad;
   graph::Tracer tracer(*traced);
   tracer.opens = [](const OpDef& op) { return static_cast<bool>(op.decomposition); };
+  // The function may go on to change a constant, and the replay will do so again.
+  std::unordered_map<const Storage*, std::pair<Ref<Storage>, Ref<Storage>>> snapshots;
+  tracer.find_unknown = [&](const Tensor& tensor) -> graph::Value* {
+    if (!tensor.has_data() || tensor.impl()->payload || tensor.is_quantized()) return nullptr;
+    const Ref<Storage>& storage = tensor.storage();
+    auto& [kept, copy] = snapshots[storage.get()];
+    if (!copy) {
+      kept = storage;
+      copy = make_ref<Storage>(storage->nbytes(), Device());
+      std::copy_n(storage->data(), storage->nbytes(), copy->data());
+    }
+    return traced->insert_constant(
+        tensor_on(copy, tensor.dtype(), tensor.sizes(), tensor.strides(), tensor.offset()));
+  };
   for (const Tensor& input : inputs) {
     tracer.bind(input, traced->block().add_input(graph::Type::like(input)));
   }

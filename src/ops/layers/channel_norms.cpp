@@ -1,4 +1,5 @@
 // Normalisation with parameters per channel: batch_norm, group_norm and instance_norm.
+#include "core/deferred.h"
 #include "ops/layers/grouped_norm.h"
 #include "ops/walk.h"
 
@@ -49,9 +50,9 @@ Tensor in_format_of(const Tensor& result, const Tensor& input) {
 }
 
 // The version stays, because the graphs of earlier training steps hold `running` without using it.
-// A transform, though, has to see the change.
+// A transform or the lazy device, though, has to see the change.
 void store_statistic(const Tensor& running, const Tensor& value) {
-  if (running.impl()->payload || value.impl()->payload) {
+  if (running.impl()->payload || value.impl()->payload || is_lazy(running.device().type)) {
     const uint32_t version = running.version();
     copy_(running, detach(value));
     running.impl()->version() = version;
