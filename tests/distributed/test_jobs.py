@@ -97,7 +97,7 @@ def main(rank, path, port):
         lambda: {"init_method": f"file://{path}?rank={1 - rank}&world_size=2"},
         lambda: {"store": Mine(dist.FileStore(path + "2", 2)), **place},
     ]
-    for way in [lambda: {"rank": 0, "world_size": 1}, *ways[:: int(sys.argv[3])], ways[0]]:
+    for way in [lambda: {"rank": 0, "world_size": 1}, *ways[:: int(sys.argv[3])], *ways[:2]]:
         dist.init_process_group("gloo", **way())
         report()
         dist.destroy_process_group()
@@ -108,7 +108,8 @@ if __name__ == "__main__":
     )
     for order, method in [(1, "spawn"), (-1, "fork")]:
         result = run(*PYTHON, program, tmp_path / method, free_port(), order, method)
-        assert lines_of(result) == sorted(reports(1) * 2 + reports(2) * 4)
+        assert lines_of(result) == sorted(reports(1) * 2 + reports(2) * 5)
+        assert not (tmp_path / method).exists()
 
 
 def test_mpiexec(tmp_path):

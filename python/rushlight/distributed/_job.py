@@ -21,7 +21,8 @@ from rushlight.distributed._groups import ProcessGroup
 from rushlight.distributed._objects import gathered_bytes
 from rushlight.distributed._pmi import ProcessManager
 from rushlight.distributed._rendezvous import number_from_environment
-from rushlight.distributed._stores import PrefixStore, Store, pauses, seconds_in
+from rushlight.distributed._store_server import Server
+from rushlight.distributed._stores import FileStore, PrefixStore, Store, pauses, seconds_in
 from rushlight.distributed._tcp_store import LOOPBACK, TCPStore
 from rushlight.distributed._watch import Watch
 
@@ -31,6 +32,8 @@ Card = dict[str, Any]
 class _Job:
     name: str | None = None
     store: Store | None = None
+    # These stay until exit, since a rank may come for the next world before this one is ready.
+    places: set[Server | FileStore] = set()
 
 
 def _tcp_store_under(store: Store | None) -> TCPStore | None:
@@ -61,16 +64,20 @@ def _share_cores(cards: list[Card], rank: int) -> None:
         rushlight.set_num_threads(min(threads, max(len(os.sched_getaffinity(0)) // sharers, 1)))
 
 
-def _new_server(cards: list[Card], timeout: timedelta) -> TCPStore:
+def _new_server(cards: list[Card], timeout: timedelta) -> tuple[TCPStore | None, Card]:
+    """With what the other ranks must be told: its "address", or an "error"."""
     is_one_host = len({card["host"] for card in cards}) == 1
     host = LOOPBACK if is_one_host else os.environ.get("MASTER_ADDR") or socket.gethostname()
-    server = TCPStore(host, 0, is_master=True, timeout=timeout)
+    try:
+        server = TCPStore(host, 0, is_master=True, timeout=timeout)
+    except DistNetworkError as error:
+        return None, {"error": f"rank 0 {error}; set MASTER_ADDR to an address of its host"}
     if not is_one_host and ipaddress.ip_address(server._local_address()).is_loopback:
-        raise DistNetworkError(
-            f"the ranks are on several hosts, but on that of rank 0 {host} is a loopback address: "
-            "set MASTER_ADDR to one that the others can reach"
-        )
-    return server
+        return None, {
+            "error": f"the ranks are on several hosts, but on that of rank 0 {host} is a loopback "
+            "address: set MASTER_ADDR to one that the others can reach"
+        }
+    return server, {"address": [server.host, server.port]}
 
 
 def _absence(store: Store, prefix: str, size: int, timeout: timedelta) -> str:
@@ -102,9 +109,9 @@ def _make_plan(
     plan: Card = {"cards": cards, "name": _Job.name or f"rushlight_{os.urandom(8).hex()}"}
     if _Job.name or _tcp_store_under(store):
         return plan, None
-    server = _new_server(cards, timeout)
+    server, news = _new_server(cards, timeout)
     cards[0]["serves"] = True
-    return plan | {"address": [server.host, server.port]}, server
+    return plan | news, server
 
 
 def _start_mpi(
@@ -149,7 +156,12 @@ def meet(store: Store, rank: int, size: int, timeout: timedelta) -> list[int]:
     """Returns MPI's number for each rank. Of a user's store it needs only set, get and add."""
     if size == 1:
         return [_C._distributed.rank()]
-    prefix = f"meeting {store.add(f'meetings/{rank}', 1)}"
+    tcp = _tcp_store_under(store)
+    if isinstance(place := tcp._server if tcp else store, Server | FileStore):
+        _Job.places.add(place)
+    # A store may see many meetings. Only at the first can the sizes be compared.
+    series = size if _Job.name else 0
+    prefix = f"meeting {series}.{store.add(f'meetings/{series}/{rank}', 1)}"
     store.set(f"{prefix}/card/{rank}", json.dumps(_card(size, store)))
     store.add(f"{prefix}/here/{rank}", 1)
     server, usual_timeout = None, store.timeout
@@ -165,7 +177,7 @@ def meet(store: Store, rank: int, size: int, timeout: timedelta) -> list[int]:
     finally:
         store.set_timeout(usual_timeout)
     if "error" in plan:
-        if (tcp := _tcp_store_under(store)) and tcp._server:
+        if tcp and tcp._server:
             time.sleep(0.5)  # For the others to hear of it.
         raise DistStoreError(plan["error"])
     cards = plan["cards"]
@@ -212,8 +224,10 @@ def meet_through_mpi(timeout: timedelta) -> tuple[Store, int, int]:
             return [json.loads(each) for each in gathered_bytes(json.dumps(value).encode(), group)]
 
         cards = gathered(_card(len(ranks), None))
-        server = _new_server(cards, timeout) if rank == 0 else None
-        host, port = gathered([server.host, server.port] if server else None)[0]
+        server, news = _new_server(cards, timeout) if rank == 0 else (None, {})
+        if "error" in (news := gathered(news)[0]):
+            raise DistStoreError(news["error"])
+        host, port = news["address"]
         _Job.store = server or TCPStore(host, port, timeout=timeout)
         _Job.name = f"{host}:{port}"
         Watch(PrefixStore("job", _Job.store), rank, len(ranks), 0).finishes_mpi = True
