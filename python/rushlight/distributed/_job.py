@@ -147,8 +147,8 @@ def _start_mpi(
 
 
 def _settle(cards: list[Card], rank: int, timeout: timedelta) -> None:
+    """Returns once every rank has started MPI and is being watched."""
     _C._distributed.Group(list(range(len(cards))), seconds_in(timeout)).barrier().wait()
-    _mpi.unlink_shared_memory()
     _share_cores(cards, rank)
 
 
@@ -194,6 +194,7 @@ def meet(store: Store, rank: int, size: int, timeout: timedelta) -> list[int]:
     _start_mpi(_Job.store, cards, rank, plan["name"], watch, timeout)
     _Job.name = plan["name"]
     _settle(cards, rank, timeout)
+    _mpi.unlink_shared_memory()
     return list(range(size))
 
 
@@ -224,6 +225,7 @@ def meet_through_mpi(timeout: timedelta) -> tuple[Store, int, int]:
             return [json.loads(each) for each in gathered_bytes(json.dumps(value).encode(), group)]
 
         cards = gathered(_card(len(ranks), None))
+        _mpi.unlink_shared_memory()
         server, news = _new_server(cards, timeout) if rank == 0 else (None, {})
         if "error" in (news := gathered(news)[0]):
             raise DistStoreError(news["error"])

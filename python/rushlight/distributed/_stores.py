@@ -8,7 +8,6 @@ import fcntl
 import os
 import threading
 import time
-import weakref
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from typing import Self
@@ -191,9 +190,9 @@ class _Log:
             return answer
 
 
-def _leave(log: _Log, users: int, process: int) -> None:
+def _leave(log: _Log, users: int) -> None:
     """The last user removes the file."""
-    if process == os.getpid() and os.path.exists(log.path):
+    if os.path.exists(log.path):
         with contextlib.suppress(OSError, DistStoreError):
             if log.apply([b"add", b"\0left", b"1"]) == [b"%d" % users]:
                 os.remove(log.path)
@@ -208,7 +207,10 @@ class FileStore(Store):
         self._original: FileStore | None = None
         self.check([""])
         if world_size > 0:
-            weakref.finalize(self, _leave, self._log, world_size, os.getpid())
+            from multiprocessing.util import Finalize
+
+            # Unlike weakref.finalize, it also runs when a child of multiprocessing ends.
+            Finalize(self, _leave, (self._log, world_size), exitpriority=-1)
 
     def _request(self, request: Message, seconds: float) -> Message | None:
         answers = (self._log.apply(request) for _ in pauses(seconds))
