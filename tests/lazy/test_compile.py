@@ -304,7 +304,35 @@ def test_modules_compile_wrapped_or_in_place(any_size):
     twin, loaded = copy.deepcopy(torch.compile(model)), pickle.loads(pickle.dumps(model))
     nn.init.zeros_(model[0].weight)
     assert twin(x).equal(expected) and loaded(x).equal(expected) and not model(x).equal(expected)
-    assert list(model.state_dict()) == ["0.weight", "0.bias"] and len(any_size) == 4
+    assert list(model.state_dict()) == ["0.weight", "0.bias"] and len(any_size) == 3
+
+
+def test_a_shallow_copy_of_a_compiled_module_runs_as_itself():
+    model = nn.LeakyReLU(0.5)
+    model.compile()
+    model.compile()
+    twin = copy.copy(model)
+    twin.negative_slope = 2.0
+    assert [each(-torch.ones(())).item() for each in (model, twin)] == [-0.5, -2]
+
+
+def test_the_wrapper_shares_the_modules_mode_and_attributes():
+    model = nn.Sequential(nn.Dropout())
+    wrapped = torch.compile(model)
+    model.eval()
+    assert not wrapped.training and not copy.deepcopy(wrapped).training
+    wrapped.training = wrapped.extra = True
+    assert model.training and model.extra and "extra" in dir(wrapped)
+    del wrapped.extra
+    assert not hasattr(model, "extra") and len(wrapped) == 1 and torch.compile(nn.ReLU())
+
+
+def test_older_spellings(any_size):
+    config = torch._dynamo.config
+    with config.patch(suppress_errors=True), config.patch("cache_size_limit", 1):
+        assert (config.suppress_errors, config.cache_size_limit) == (True, 1)
+    assert (config.suppress_errors, config.cache_size_limit) == (False, 8)
+    assert torch._dynamo.optimize("inductor")(torch.neg)(torch.ones(())) == -1 and any_size
 
 
 def test_ways_to_stay_eager(any_size):

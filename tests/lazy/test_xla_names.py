@@ -1,6 +1,7 @@
 """What programs written for torch_xla call."""
 
 import gc
+from types import SimpleNamespace
 
 import pytest
 
@@ -183,3 +184,41 @@ def test_the_loader_moves_batches_and_ends_steps():
             total = total + batch["x"]
         assert not is_pending(total)
     assert (len(loader), total.tolist(), metrics.metric_data("ExecuteTime")[0]) == (5, [20, 20], 6)
+
+
+def test_the_loader_deals_batches_to_the_threads_of_several_devices():
+    output = run_child("""
+        import os, time
+        from concurrent.futures import ThreadPoolExecutor
+        os.environ["CPU_NUM_DEVICES"] = "2"
+        from rushlight.xla.distributed.parallel_loader import ParallelLoader
+
+        def batches():
+            for k in range(5):
+                time.sleep(0.01)
+                yield torch.tensor(k)
+
+        def read(device):
+            return [(x.device.index, x.item()) for x in loader.per_device_loader(device)]
+
+        loader = ParallelLoader(batches(), torch.xla.devices())
+        print(*ThreadPoolExecutor(2).map(read, torch.xla.devices()))
+    """)
+    assert output == "[(0, 0), (0, 2)] [(1, 1), (1, 3)]"
+
+
+def test_launch_can_stay_in_this_process(monkeypatch):
+    monkeypatch.setenv("CPU_NUM_DEVICES", "2")
+    calls = []
+    xla.launch(lambda *args: calls.append(args), ("flags",), debug_single_process=True)
+    assert calls == [(0, "flags")]
+
+
+def test_rates_are_smoothed_or_since_the_start(monkeypatch):
+    clock = SimpleNamespace(perf_counter=iter([0, 2, 3, 4]).__next__)
+    monkeypatch.setattr(xla_model, "time", clock)
+    tracker = xla_model.RateTracker(smooth_factor=0.25)
+    tracker.add(20)
+    assert tracker.rate() == 10
+    tracker.add(30)
+    assert (tracker.rate(), tracker.global_rate()) == (25, 12.5)

@@ -1,9 +1,12 @@
 """The compiler's hints, under the private names that libraries still use."""
 
 # ruff: noqa: F401
+import contextlib
+from collections.abc import Iterator
 from types import SimpleNamespace
+from typing import Any
 
-from rushlight import _C
+from rushlight import _C, compiler
 from rushlight._dynamo import eval_frame, utils
 from rushlight._dynamo._explain import explain
 from rushlight._dynamo.eval_frame import OptimizedModule
@@ -17,10 +20,28 @@ from rushlight.compiler import (
     reset,
 )
 
+
+class _Settings(SimpleNamespace):
+    @contextlib.contextmanager
+    def patch(self, changes: Any = (), value: object = None, **named: object) -> Iterator[None]:
+        """Changes settings in a block or a function: one by its name, a dict's, or named ones."""
+        before = dict(vars(self))
+        vars(self).update({changes: value} if isinstance(changes, str) else changes, **named)
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(before)
+
+
 # Scripts tune these on any machine; the recorder has no use for them.
-config = SimpleNamespace(
+config = _Settings(
     cache_size_limit=8, recompile_limit=8, capture_scalar_outputs=False, suppress_errors=False
 )
+
+
+def optimize(backend: object = "inductor", **options: Any) -> Any:
+    return compiler.compile(backend=backend, **options)
 
 
 def mark_dynamic(*args: object, **kwargs: object) -> None:

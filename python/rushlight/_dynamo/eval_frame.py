@@ -14,8 +14,11 @@ class OptimizedModule(Module):
         super().__init__()
         self._records = records
         self._orig_mod = module
-        # A frozen module has no mode.
-        self.training = getattr(module, "training", False)
+
+    @property
+    def training(self) -> bool:
+        """The module's own. A frozen module has no mode."""
+        return getattr(self._orig_mod, "training", False)
 
     @property
     def __call__(self) -> Any:
@@ -27,7 +30,10 @@ class OptimizedModule(Module):
         return module if name == "_orig_mod" else getattr(module, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self) or name == "_orig_mod" or not vars(self).get("_modules"):
+        if name == "training":
+            if hasattr(self._orig_mod, name):
+                self._orig_mod.training = value
+        elif name in vars(self) or name == "_orig_mod" or not vars(self).get("_modules"):
             super().__setattr__(name, value)
         else:
             setattr(self._orig_mod, name, value)
@@ -35,6 +41,21 @@ class OptimizedModule(Module):
             self._wrap(value)
         elif name == "forward":
             self.__dict__["_without_hooks"] = value
+
+    def __delattr__(self, name: str) -> None:
+        if name in vars(self):
+            super().__delattr__(name)
+        else:
+            delattr(self._orig_mod, name)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *dir(self._orig_mod)})
+
+    def __len__(self) -> int:
+        return len(self._orig_mod)
+
+    def __bool__(self) -> bool:
+        return bool(self._orig_mod)
 
     def _wrap(self, module: Module) -> None:
         forward = direct = CompiledFunction(module) if self._records else module.__call__

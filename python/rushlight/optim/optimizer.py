@@ -62,10 +62,12 @@ def _with_hooks(step: Hook) -> Hook:
 
 
 def _restored(value: Any, parameter: Tensor, key: object = None) -> Any:
-    """A copy of saved state, in its parameter's dtype. Step counts keep their own."""
+    """A copy of saved state, with its parameter's device and dtype. Step counts keep their own."""
     if isinstance(value, Tensor):
-        follows = key != "step" and parameter.is_floating_point()
-        return value.detach().to(parameter.dtype if follows else value.dtype, copy=True)
+        if key == "step":
+            return value.detach().clone()
+        dtype = parameter.dtype if parameter.is_floating_point() else value.dtype
+        return value.detach().to(parameter.device, dtype, copy=True)
     if isinstance(value, dict):
         return {name: _restored(item, parameter, name) for name, item in value.items()}
     if type(value) in (list, tuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
+from types import MethodType
 from typing import Any, Self
 
 import rushlight
@@ -128,8 +129,14 @@ class Module(Hooked, Stateful):
     forward: Callable[..., Any] = _missing_forward
 
     def __getstate__(self) -> dict[str, Any]:
-        mirrors = set(mirrored_names(vars(self)))
-        return {name: value for name, value in vars(self).items() if name not in mirrors}
+        left_out = set(mirrored_names(vars(self)))
+        # A shallow copy must not run the `forward` that `compile` has bound to its original.
+        plain = vars(self).get("forward")
+        while isinstance(plain, rushlight._C.CompiledFunction):
+            plain = plain._torchdynamo_orig_callable
+            if plain == MethodType(type(self).forward, self):
+                left_out.add("forward")
+        return {name: value for name, value in vars(self).items() if name not in left_out}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         fresh, mirrors = self._fresh_state(), set(mirrored_names(state))

@@ -8,7 +8,7 @@ import rushlight
 from rushlight.xla._device import resolved
 from rushlight.xla.amp import syncfree
 
-__all__ = ["autocast", "syncfree"]
+__all__ = ["GradScaler", "autocast", "syncfree"]
 
 
 class autocast(rushlight.amp.autocast):
@@ -17,3 +17,10 @@ class autocast(rushlight.amp.autocast):
     ) -> None:
         resolved(device)
         super().__init__("xla", dtype, enabled, cache_enabled)
+
+
+class GradScaler(rushlight.amp.GradScaler):
+    """It waits for the device in each step, to learn whether the gradients are finite."""
+
+    def __init__(self, *args: Any, use_zero_grad: bool = False, **kwargs: Any) -> None:
+        super().__init__("xla", *args, **kwargs)

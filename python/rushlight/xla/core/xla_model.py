@@ -78,9 +78,9 @@ def optimizer_step(
     return loss
 
 
-def send_cpu_data_to_device(data: Any, device: DeviceLike) -> Any:
+def send_cpu_data_to_device(datas: Any, device: DeviceLike) -> Any:
     target = _device.resolved(device)
-    return tree_map_only(Tensor, lambda x: x.to(target), data)
+    return tree_map_only(Tensor, lambda x: x.to(target), datas)
 
 
 def _on_cpu(data: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -33,6 +34,8 @@ class ParallelLoader:
         self._loader, self._batches_per_execution = cpu_loader, batches_per_execution
         self._waiting: dict[str, deque[Any]] = {str(_device.resolved(x)): deque() for x in devices}
         self._rounds = zip(*[iter(cpu_loader)] * len(self._waiting), strict=False)
+        # Each device's loader may be read by a thread of its own.
+        self._dealing = threading.Lock()
 
     def per_device_loader(self, device: DeviceLike) -> PerDeviceLoader:
         return PerDeviceLoader(self, str(_device.resolved(device)))
@@ -41,10 +44,12 @@ class ParallelLoader:
         return len(self._loader) // len(self._waiting)
 
     def next_item(self, device: str) -> Any:
-        if not self._waiting[device]:
-            for queue, batch in zip(self._waiting.values(), next(self._rounds), strict=True):
-                queue.append(batch)
-        return xla_model.send_cpu_data_to_device(self._waiting[device].popleft(), device)
+        with self._dealing:
+            if not self._waiting[device]:
+                for queue, batch in zip(self._waiting.values(), next(self._rounds), strict=True):
+                    queue.append(batch)
+            batch = self._waiting[device].popleft()
+        return xla_model.send_cpu_data_to_device(batch, device)
 
     def close(self) -> None:
         self._rounds = zip((), strict=True)
