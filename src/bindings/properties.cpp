@@ -43,6 +43,7 @@ void set_data(const Tensor& self, nb::handle value) {
         data.dtype());
   check(!((self.layers() ^ data.layers()) & bit(Layer::PythonDispatch)),
         "cannot assign data of an incompatible tensor type: only one has a __torch_dispatch__");
+  if (is_tracing()) tracing_hook("warn_of_new_data")();
   if (self.storage() != data.storage()) self.impl()->base = {};
   self.impl()->set_data(*data.impl());
 }

@@ -7,12 +7,14 @@ import io
 import math
 import warnings
 
+import numpy
 import pytest
 
 import rushlight as torch
 import rushlight.nn.functional as F
 from rushlight import nn
 from rushlight.jit import TracerWarning, TracingCheckError, trace
+from rushlight.nn.utils import rnn
 from rushlight.testing import assert_close
 from tests.graph.test_ir import CONTROL_FLOW, function_of
 from tests.programs import agrees
@@ -48,6 +50,14 @@ SIZE_PROGRAMS = {
     "Size": lambda x: x.view(torch.Size([x.shape[:2].numel(), -1])),
     "numel": lambda x: x.sum() / x.numel(),
     "scale": lambda x: x * x.size(-1) ** -0.5 + 2 / x.size(0),
+    "a float on the left": lambda x: (
+        x * (0.5 * x.size(0) + 1.0 / x.size(2))
+        + (1.5 ** x.size(0) - 7.5 % x.size(3))
+        + (0.5 - x.size(0)) * (0.5 + x.size(2))
+        + sum(divmod(20.5, x.size(3)))
+    ),
+    "a NumPy scalar on the left": lambda x: x * (numpy.float64(0.5) * x.size(0)),
+    "padded sequences": lambda x: rnn.pad_sequence([x[:, 0, 0, 0], x[0, :, 0, 0]]),
     "floor": lambda x: x[..., : math.ceil(x.size(3) * 0.7), : round(x.size(3) / 3)],
     "constructors": lambda x: (
         torch.arange(x.size(0)) + torch.ones(x.size(0)) + x.new_full((1,), x.size(2))
@@ -139,6 +149,9 @@ def test_layers_run_at_other_sizes(name):
         (lambda x: x + torch.as_tensor(2), "torch.as_tensor is a constant"),
         (lambda x: x + torch.asarray([2]), "torch.asarray is a constant"),
         (lambda x: x + torch.frombuffer(bytearray(4), dtype=torch.int32), "torch.frombuffer"),
+        (lambda x: x if 1.5 < x.size(0) else -x, "a size to a bool"),  # noqa: SIM300
+        (lambda x: torch.cat([x] * x.size(0)), "a size to a number of repeats"),
+        (lambda x: setattr(x, "data", x * 1) or x, "assignment to `.data`"),
         (lambda x: [x], "returned list"),
     ],
 )
@@ -146,6 +159,19 @@ def test_a_warning_points_to_where_data_becomes_a_constant(program, words):
     with pytest.warns(TracerWarning, match=words) as caught:
         trace(program, torch.ones(3))
     assert {warning.filename for warning in caught} == {__file__}
+
+
+def test_packed_sequences_run_at_other_lengths_and_batch_sizes():
+    def program(x, lengths):
+        packed, state = layer(rnn.pack_padded_sequence(x, lengths, enforce_sorted=False))
+        return rnn.pad_packed_sequence(packed), state
+
+    layer = nn.LSTM(3, 4, bidirectional=True).requires_grad_(False)
+    with pytest.warns(TracerWarning, match="to a bool"):  # The lengths are checked only now.
+        traced = reloaded(trace(program, (torch.randn(5, 2, 3), torch.tensor([3, 4]))))
+    for lengths in [7, 2, 4], [2]:
+        inputs = torch.randn(7, len(lengths), 3), torch.tensor(lengths)
+        assert_close(traced(*inputs), program(*inputs))
 
 
 def test_a_new_tensor_is_new_in_each_run():

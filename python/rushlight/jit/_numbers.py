@@ -55,6 +55,11 @@ def warn_of_constructor(name: str, data: object) -> None:
         )
 
 
+def warn_of_new_data() -> None:
+    if _is_called_by_user():
+        warn("A trace does not record an assignment to `.data`: use `copy_`, or a new variable")
+
+
 def is_traced(value: object) -> bool:
     recording = current()
     return isinstance(value, _Traced) and recording is not None and value._owner is recording.graph
@@ -82,6 +87,8 @@ def _record(kind: str, result: Any, *operands: Any) -> Any:
 
 def _binary(kind: str, function: Callable[[Any, Any], Any], reflected: bool = False) -> Any:
     def method(self: Any, other: Any, modulus: None = None) -> Any:
+        if kind == "aten::mul" and isinstance(other, list | tuple):
+            _escape("a number of repeats", int)(self)
         if not isinstance(other, int | float) or modulus is not None:
             return NotImplemented
         a, b = (other, self) if reflected else (self, other)
@@ -114,6 +121,9 @@ class _Traced:
     _traced: _C.Value
     _owner: _C.Graph
 
+    # NumPy's scalars leave arithmetic to what has a priority above theirs, and arrays have 0.
+    __array_priority__ = -1.0
+
     __neg__ = _unary("aten::neg", operator.neg)
     __abs__ = _unary("prim::abs", abs)
     __floor__ = _unary("aten::floor", math.floor)
@@ -133,6 +143,9 @@ class _Traced:
 
     def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(plain(self)), (plain(self),)

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "bindings/graph/convert.h"
+#include "bindings/graph/float_operators.h"
 #include "bindings/tracing.h"
 #include "graph/stretches.h"
 
@@ -50,7 +51,8 @@ class Places {
 struct TracerObject {
   std::shared_ptr<graph::Graph> graph;
   Places places;
-  std::unique_ptr<Tracer> tracer;
+  std::unique_ptr<Tracer> tracer = nullptr;
+  std::unique_ptr<FloatsDeferToSizes> deferring = nullptr;
 
   Tracer& running() const {
     check(tracer != nullptr, "this trace is not being recorded");
@@ -59,6 +61,7 @@ struct TracerObject {
 };
 
 void start(TracerObject& self, const nb::callable& find_unknown) {
+  self.deferring = std::make_unique<FloatsDeferToSizes>();
   self.tracer = std::make_unique<Tracer>(*self.graph);
   self.tracer->before_node = [&self] { self.graph->place = self.places.current(); };
   self.tracer->find_unknown = [find = share(find_unknown)](const Tensor& tensor) -> graph::Value* {
@@ -112,10 +115,14 @@ void bind_tracer(nb::module_& module) {
   nb::class_<TracerObject>(module, "Tracer")
       .def("__init__",
            [](TracerObject* self, std::shared_ptr<graph::Graph> graph, std::string package) {
-             new (self) TracerObject{std::move(graph), Places(std::move(package)), nullptr};
+             new (self) TracerObject{std::move(graph), Places(std::move(package))};
            })
       .def("start", start)
-      .def("stop", [](Self self) { self.tracer = nullptr; })
+      .def("stop",
+           [](Self self) {
+             self.tracer = nullptr;
+             self.deferring = nullptr;
+           })
       .def("fork",
            [](Self self, const nb::callable& task) {
              const graph::Node* before = self.graph->insert_point->previous();

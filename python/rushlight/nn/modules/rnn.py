@@ -112,7 +112,9 @@ class RNNBase(_Recurrent):
         return results[0], results[1:]
 
     def _forward_packed(self, input: PackedSequence, hx: Any, sweeps: int) -> tuple[Any, State]:
-        batch, hidden = int(input.batch_sizes[0]), self.proj_size or self.hidden_size
+        # As the size of a tensor, it stays a run-time value in a trace.
+        batch = input.data.narrow(0, 0, input.batch_sizes[0]).size(0)
+        hidden = self.proj_size or self.hidden_size
         state = self._first_state(hx, input.data, (sweeps, batch), hidden)
         if input.sorted_indices is not None:
             state = tuple(part[:, input.sorted_indices] for part in state)

@@ -31,9 +31,11 @@ def pad_sequence(
         raise ValueError(f"padding_side must be 'left' or 'right', got {padding_side!r}")
     if not len(sequences):
         raise RuntimeError("pad_sequence: the list of sequences is empty")
-    longest, padded = max(map(len, sequences)), []
+    lengths, padded = [sequence.size(0) for sequence in sequences], []
+    # In a trace, Python's `max` would pick the sequence that is the longest in the example.
+    longest: Any = rushlight.tensor(lengths).max() if rushlight.jit.is_tracing() else max(lengths)
     for sequence in sequences:
-        filler = sequence.new_full((longest - len(sequence), *sequence.shape[1:]), padding_value)
+        filler = sequence.new_full((longest - sequence.size(0), *sequence.shape[1:]), padding_value)
         padded.append(rushlight.cat([sequence, filler][:: 1 if padding_side == "right" else -1]))
     return rushlight.stack(padded, 0 if batch_first else 1)
 
@@ -61,8 +63,8 @@ def pack_padded_sequence(
         raise RuntimeError(
             f"lengths must not increase, unless enforce_sorted=False: {lengths.tolist()}"
         )
-    running = rushlight.arange(int(lengths[0]))[:, None] < lengths
-    return PackedSequence(input[: len(running)][running], running.sum(1), order, inverse)
+    running = rushlight.arange(lengths[0])[:, None] < lengths
+    return PackedSequence(input[: running.size(0)][running], running.sum(1), order, inverse)
 
 
 def pad_packed_sequence(
@@ -73,11 +75,11 @@ def pad_packed_sequence(
 ) -> tuple[Tensor, Tensor]:
     """The padded batch in its original order, and the lengths."""
     data, sizes, _, inverse = sequence
-    steps, batch = len(sizes) if total_length is None else total_length, int(sizes[0])
-    if steps < len(sizes):
+    steps = sizes.size(0) if total_length is None else total_length
+    if steps < sizes.size(0):
         raise ValueError(f"total_length {steps} is less than the longest sequence, {len(sizes)}")
-    running = rushlight.arange(batch) < sizes[:, None]
-    padded = data.new_full((steps, batch, *data.shape[1:]), padding_value)
+    running = rushlight.arange(sizes[0]) < sizes[:, None]
+    padded = data.new_full((steps, running.size(1), *data.shape[1:]), padding_value)
     padded, lengths = padded.index_put(running.nonzero(as_tuple=True), data), running.sum(0)
     if inverse is not None:
         padded, lengths = padded.index_select(1, inverse), lengths[inverse]
@@ -85,7 +87,7 @@ def pad_packed_sequence(
 
 
 def pack_sequence(sequences: Sequence[Tensor], enforce_sorted: bool = True) -> PackedSequence:
-    lengths = list(map(len, sequences))
+    lengths = [sequence.size(0) for sequence in sequences]
     return pack_padded_sequence(pad_sequence(sequences), lengths, enforce_sorted=enforce_sorted)
 
 
