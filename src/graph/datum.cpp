@@ -21,6 +21,23 @@ struct Box final : RefCounted {
   T value;
 };
 
+// A loop can nest lists without limit, so those that die together are emptied without recursion.
+template <>
+struct Box<Data> final : RefCounted {
+  explicit Box(Data contents) : value(std::move(contents)) {}
+  ~Box() override {
+    while (!value.empty()) {
+      const Datum item = std::move(value.back());
+      value.pop_back();
+      if (!item.is(DatumKind::List) && !item.is(DatumKind::Tuple)) continue;
+      if (static_cast<const RefCounted*>(item.identity())->use_count() > 1) continue;
+      for (Datum& inner : item.items()) value.push_back(std::move(inner));
+      item.items().clear();
+    }
+  }
+  Data value;
+};
+
 template <class T>
 Ref<RefCounted> boxed(T value) {
   return make_ref<Box<T>>(std::move(value));
@@ -33,6 +50,7 @@ constexpr std::array kKindNames{"None",        "a tensor",  "a bool",   "an int"
 
 Type common_type(const Data& items, Type if_empty) {
   if (items.empty()) return if_empty;
+  const Descent descent;
   Type common = type_of(items[0]).without_facts();
   for (const Datum& item : items) {
     if (!is_instance(item, common)) common = unify(common, type_of(item)).value_or(TypeKind::Any);
@@ -180,6 +198,7 @@ Type type_of(const Datum& datum) {
     case DatumKind::List:
       return Type::list(common_type(datum.items(), TypeKind::Tensor));
     case DatumKind::Tuple: {
+      const Descent descent;
       std::vector<Type> items;
       for (const Datum& item : datum.items()) items.push_back(type_of(item));
       return Type::tuple(std::move(items));
@@ -270,9 +289,11 @@ bool is_identical(const Datum& a, const Datum& b) {
     case DatumKind::Device:
       return a.device() == b.device();
     case DatumKind::List:
-    case DatumKind::Tuple:
+    case DatumKind::Tuple: {
+      const Descent descent;
       return std::equal(a.items().begin(), a.items().end(), b.items().begin(), b.items().end(),
                         is_identical);
+    }
     default:
       return a.identity() == b.identity();
   }
@@ -284,6 +305,7 @@ size_t hash_of(const Datum& datum) {
   if (!datum.is(DatumKind::List) && !datum.is(DatumKind::Tuple)) {
     return std::hash<const void*>()(datum.identity());
   }
+  const Descent descent;
   size_t hash = datum.items().size();
   for (const Datum& item : datum.items()) hash = hash * 1000003 + hash_of(item);
   return hash;

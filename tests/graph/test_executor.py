@@ -225,3 +225,44 @@ def test_forks_nest_and_survive_a_process_fork_and_an_exit():
             torch.jit.fork(traced, torch.ones(1000))
     """)
     assert printed == "32.0"
+
+
+NESTING = """
+graph(%trips : int, %innermost : Any):
+  %yes : bool = prim::Constant[value=1]()
+  %nested : Any = prim::Loop(%trips, %yes, %innermost)
+    block0(%i : int, %inner : Any):
+      %outer : Any[] = prim::ListConstruct(%inner)
+      -> (%yes, %outer)
+  return (%nested)
+"""
+
+
+def test_lists_nested_without_limit_are_refused_and_freed():
+    assert function_of(NESTING)(2, 7) == [[7]]
+    assert "nested more than 200 deep" in run_child(f"""
+        try:
+            torch._C.ScriptFunction("f", torch._C.parse_ir({NESTING!r}))(2_000_000, 7)
+        except RuntimeError as error:
+            print(error)
+    """)
+
+
+def test_calls_that_inline_to_an_exponential_size_are_refused():
+    assert "more than 4000000 nodes" in run_child("""
+        import io
+        from rushlight.jit._modules import as_module
+        graph = torch._C.parse_ir("graph(%x : Tensor):\\n  return (%x)")
+        for _ in range(60):
+            callee, graph = graph, torch._C.Graph()
+            x = graph.addInput("x", torch._C.TensorType.get())
+            for _ in range(2):
+                call = graph.create("prim::CallFunction", [x], [x.type()])
+                x = graph.insertNode(call.s_("name", "f").g_("callee", callee)).output()
+            graph.registerOutput(x)
+        archive = as_module(torch.ScriptFunction("f", graph)).save_to_buffer()
+        try:
+            torch.jit.load(io.BytesIO(archive))(torch.ones(1))
+        except RuntimeError as error:
+            print(error)
+    """)

@@ -358,3 +358,9 @@ def test_text_that_would_grow_without_bound(archive, tmp_path):
                 print("nest" in str(error))
     """)
     assert printed.split() == ["True"] * len(lines)
+
+
+def test_a_quantized_model_is_refused_by_name():
+    model = torch.ao.quantization.quantize_dynamic(nn.Sequential(nn.Linear(2, 2)))
+    with pytest.raises(NotImplementedError, match=r"C\+\+ class .*quantized.LinearPackedParams"):
+        load(saved(torch.jit.trace(model, torch.ones(1, 2))))

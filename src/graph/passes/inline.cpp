@@ -1,5 +1,6 @@
 // Puts the bodies of calls and forks in their places.
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/passes/attribute_path.h"
 #include "graph/passes/edit.h"
@@ -11,6 +12,26 @@ namespace {
 
 std::string joined(const std::string& outer, const std::string& inner) {
   return outer.empty() || inner.empty() ? outer + inner : outer + '.' + inner;
+}
+
+constexpr int64_t kMostInlinedNodes = 4'000'000;
+
+// Graphs that each call the next one twice are a small file, but inline to an exponential size.
+int64_t checked_inlined_size(const Graph& graph, std::unordered_map<const Graph*, int64_t>& known,
+                             int depth) {
+  if (const auto found = known.find(&graph); found != known.end()) return found->second;
+  check(depth <= kMaxNesting, "calls and blocks nest more than {} deep", kMaxNesting);
+  int64_t size = 0;
+  for (const Node* node : graph.block().all_nodes()) {
+    ++size;
+    for (const char* name : {"callee", "Subgraph"}) {
+      if (const Datum* body = node->find(name))
+        size += checked_inlined_size(*body->graph(), known, depth + 1);
+    }
+    check(size <= kMostInlinedNodes, "with its calls inlined, the graph has more than {} nodes",
+          kMostInlinedNodes);
+  }
+  return known[&graph] = size;
 }
 
 // For the nodes between two of one block. Those without a scope take `scope`.
@@ -67,6 +88,8 @@ std::string attribute_path(const Value* module) {
 }
 
 void inline_calls(Graph& graph) {
+  std::unordered_map<const Graph*, int64_t> sizes;
+  checked_inlined_size(graph, sizes, 0);
   inline_between(graph.block().param_node(), graph.block().return_node(), "", 0);
 }
 
