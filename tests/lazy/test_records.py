@@ -1,6 +1,7 @@
 """TFRecord files and Examples, held against the `tfrecord` package and Google's protobuf."""
 
 import gzip
+import operator
 import os
 import random
 import struct
@@ -11,7 +12,6 @@ import zlib
 import crc32c
 import numpy
 import pytest
-from tests.programs import run_child
 from tfrecord import example_pb2
 from tfrecord.reader import tfrecord_iterator
 from tfrecord.writer import TFRecordWriter
@@ -27,6 +27,7 @@ from rushlight.utils.tfrecord import (
 )
 from rushlight.xla import _XLAC
 from rushlight.xla.utils.tf_record_reader import TfRecordReader
+from tests.programs import run_child
 
 COMPRESSORS = {"": bytes, "ZLIB": zlib.compress, "GZIP": gzip.compress}
 RECORDS = [random.Random(size).randbytes(size) for size in [*range(20), 300_000, 5, 70_000]]
@@ -352,3 +353,13 @@ def test_shuffling_follows_the_seed_and_the_epoch(folder):
     assert first != list(loader) == list(dataset)
     with pytest.raises(FileNotFoundError, match="no file matches"):
         TFRecordDataset(f"{folder}/*.csv")
+
+
+def test_the_process_group_decides_the_share_even_for_spawned_workers(tmp_path, monkeypatch):
+    everything = write_shards(tmp_path, 3)
+    for name, answer in {"is_initialized": True, "get_rank": 1, "get_world_size": 2}.items():
+        monkeypatch.setattr(rushlight.distributed, name, lambda answer=answer: answer)
+    monkeypatch.setenv("PYTHONPATH", os.path.dirname(os.path.dirname(rushlight.__file__)))
+    dataset = TFRecordDataset(f"{tmp_path}/*", operator.itemgetter("n"), shard="records")
+    loader = DataLoader(dataset, batch_size=None, num_workers=1, multiprocessing_context="spawn")
+    assert [n.item() for n in loader] == everything[1::2]
