@@ -93,6 +93,19 @@ def test_each_row_of_floats_gets_its_own_scale():
         assert (found[row] - expected[row]).norm() < 1e-6 * expected[row].norm()
 
 
+@pytest.mark.parametrize("dtype", [rushlight.uint8, rushlight.int8])
+def test_pooling(dtype):
+    x = activations(2, 37, 9, 8, dtype=dtype)
+    assert rushlight.equal(
+        F.max_pool2d(x, 3, 2, 1).dequantize(), F.max_pool2d(x.dequantize(), 3, 2, 1)
+    )
+    for pool in (
+        lambda x: F.avg_pool2d(x, 3, 2, 1, True),
+        lambda x: F.adaptive_avg_pool2d(x, (2, 3)),
+    ):
+        assert (exact(pool(x)) - pool(exact(x))).abs().max() <= 0.5 + 1e-9
+
+
 def test_addition_and_embedding():
     a, b = activations(3, 700, scale=0.25), activations(3, 700, scale=0.5, dtype=rushlight.int8)
     for other in b, b[:1]:

@@ -103,65 +103,62 @@ HWY_INLINE Floats load_from(const int8::Rows& rows, int64_t at, int64_t count) {
                        : load_floats(static_cast<const float*>(rows.data) + at, count);
 }
 
-// For whole vectors of bytes from one input code, with no residual and no loop of its own.
-void requantize(const int8::Finish& given, const int32_t* sums) {
+HWY_INLINE void store_to(const int8::Rows& rows, float inverse, int64_t at, Floats x,
+                         int64_t count) {
+  if (!rows.is_coded) return store_floats(x, static_cast<float*>(rows.data) + at, count);
+  store_encoded(x, inverse, rows.code, static_cast<uint8_t*>(rows.data) + at, count);
+}
+
+// All but the activation, for the vector of columns at j.
+template <bool kHasResidual, bool kIsWhole>
+void finish_columns(const int8::Finish& given, const int32_t* sums, int64_t j, int8::Rows out) {
   const int8::Finish p = given;
+  const int64_t count = kIsWhole ? kLanes : p.columns - j;
   const Floats low = hn::Set(kFloats, p.low), high = hn::Set(kFloats, p.high);
-  const float inverse = 1 / p.out.code.scale;
-  for (int64_t j = 0; j < p.columns; j += kLanes) {
-    const auto offsets = hn::Mul(hn::LoadU(kInts, p.totals + j), hn::Set(kInts, p.inputs->zero));
-    const Floats factors =
-        hn::Mul(hn::LoadU(kFloats, p.scales + j), hn::Set(kFloats, p.inputs->scale));
-    const Floats biases = hn::LoadU(kFloats, p.biases + j);
-    uint8_t* out = static_cast<uint8_t*>(p.out.data) + j;
-    for (int64_t i = 0; i < p.rows; ++i, out += p.out.stride) {
-      const auto exact = hn::Sub(hn::LoadU(kInts, sums + i * p.width + j), offsets);
-      const Floats x = hn::Add(hn::Mul(hn::ConvertTo(kFloats, exact), factors), biases);
-      store_encoded(hn::Min(hn::Max(x, low), high), inverse, p.out.code, out, kLanes);
+  const auto totals = hn::LoadU(kInts, p.totals + j);
+  const Floats scales = hn::LoadU(kFloats, p.scales + j), biases = hn::LoadU(kFloats, p.biases + j);
+  const float inverse = 1 / out.code.scale;
+  auto offsets = hn::Mul(totals, hn::Set(kInts, p.inputs->zero));
+  Floats factors = hn::Mul(scales, hn::Set(kFloats, p.inputs->scale));
+  for (int64_t i = 0; i < p.rows; ++i) {
+    if (p.input_step != 0) {
+      offsets = hn::Mul(totals, hn::Set(kInts, p.inputs[i].zero));
+      factors = hn::Mul(scales, hn::Set(kFloats, p.inputs[i].scale));
     }
+    const auto exact = hn::Sub(hn::LoadU(kInts, sums + i * p.width + j), offsets);
+    Floats x = hn::Add(hn::Mul(hn::ConvertTo(kFloats, exact), factors), biases);
+    if constexpr (kHasResidual) {
+      x = hn::Add(x, load_from(p.residual, i * p.residual.stride + j, count));
+    }
+    // In this order, x86 leaves NaN as it is. So do comparisons, anywhere.
+    if constexpr (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2) {
+      x = hn::Min(high, hn::Max(low, x));
+    } else {
+      x = hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+    }
+    store_to(out, inverse, i * out.stride + j, x, count);
   }
 }
 
-void finish_block(const int8::Finish& given, const int32_t* sums, float* values) {
-  const int8::Finish p = given;
-  if (p.out.is_coded && p.input_step == 0 && !p.residual.data && !p.activation &&
-      p.columns % kLanes == 0) {
-    return requantize(p, sums);
-  }
-  const Floats low = hn::Set(kFloats, p.low), high = hn::Set(kFloats, p.high);
-  for (int64_t j = 0; j < p.width; j += kLanes) {
-    const auto totals = hn::LoadU(kInts, p.totals + j);
-    const Floats scales = hn::LoadU(kFloats, p.scales + j);
-    const Floats biases = hn::LoadU(kFloats, p.biases + j);
-    const bool has_residual = p.residual.data && j < p.columns;
-    auto offsets = hn::Zero(kInts);
-    Floats factors = scales;
-    for (int64_t i = 0; i < p.rows; ++i) {
-      if (i == 0 || p.input_step != 0) {
-        offsets = hn::Mul(totals, hn::Set(kInts, p.inputs[i].zero));
-        factors = hn::Mul(scales, hn::Set(kFloats, p.inputs[i].scale));
-      }
-      const auto exact = hn::Sub(hn::LoadU(kInts, sums + i * p.width + j), offsets);
-      Floats x = hn::Add(hn::Mul(hn::ConvertTo(kFloats, exact), factors), biases);
-      if (has_residual) {
-        x = hn::Add(x, load_from(p.residual, i * p.residual.stride + j, p.columns - j));
-      }
-      // Comparisons leave NaN as it is.
-      x = hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
-      hn::StoreU(x, kFloats, values + i * p.width + j);
+void finish_block(const int8::Finish& p, const int32_t* sums, float* values) {
+  const int8::Rows out = p.activation ? int8::Rows{values, p.width, false, {}} : p.out;
+  if (p.activation && p.columns < p.width) std::fill_n(values, p.rows * p.width, 0.0F);
+  for (int64_t j = 0; j < p.columns; j += kLanes) {
+    const bool is_whole = j + kLanes <= p.columns;
+    if (p.residual.data) {
+      (is_whole ? finish_columns<true, true> : finish_columns<true, false>)(p, sums, j, out);
+    } else {
+      (is_whole ? finish_columns<false, true> : finish_columns<false, false>)(p, sums, j, out);
     }
   }
-  if (p.activation) p.activation(values, &values, p.rows * p.width);
-  const float inverse = 1 / p.out.code.scale;
-  for (int64_t i = 0; i < p.rows; ++i) {
-    for (int64_t j = 0, at = i * p.out.stride; j < p.columns; j += kLanes, at += kLanes) {
-      const Floats x = hn::LoadU(kFloats, values + i * p.width + j);
-      if (p.out.is_coded) {
-        store_encoded(x, inverse, p.out.code, static_cast<uint8_t*>(p.out.data) + at,
-                      p.columns - j);
-      } else {
-        store_floats(x, static_cast<float*>(p.out.data) + at, p.columns - j);
-      }
+  if (!p.activation) return;
+  p.activation(values, &values, p.rows * p.width);
+  const int8::Finish last = p;
+  const float inverse = 1 / last.out.code.scale;
+  for (int64_t i = 0; i < last.rows; ++i) {
+    for (int64_t j = 0; j < last.columns; j += kLanes) {
+      store_to(last.out, inverse, i * last.out.stride + j,
+               hn::LoadU(kFloats, values + i * last.width + j), last.columns - j);
     }
   }
 }
@@ -188,13 +185,22 @@ void depthwise_tile(const int8::Tile& tile) {
   }
 }
 
-void maxima_of(const uint8_t* HWY_RESTRICT in, Span<int64_t> pixels, int64_t count, uint8_t flip,
-               uint8_t* HWY_RESTRICT out) {
-  for (int64_t c = 0; c < count; ++c) out[c] = flip;
-  for (const int64_t pixel : pixels) {
-    for (int64_t c = 0; c < count; ++c) {
-      out[c] = std::max<uint8_t>(out[c] ^ flip, in[pixel + c] ^ flip) ^ flip;
+void maxima_of(const uint8_t* in, Span<int64_t> pixels, int64_t count, uint8_t flip, uint8_t* out) {
+  constexpr hn::CappedTag<uint8_t, 16> kChannels;
+  constexpr auto kStep = static_cast<int64_t>(hn::MaxLanes(kChannels));
+  const auto flips = hn::Set(kChannels, flip);
+  int64_t c = 0;
+  for (; c + kStep <= count; c += kStep) {
+    auto most = hn::Zero(kChannels);
+    for (const int64_t pixel : pixels) {
+      most = hn::Max(most, hn::Xor(hn::LoadU(kChannels, in + pixel + c), flips));
     }
+    hn::StoreU(hn::Xor(most, flips), kChannels, out + c);
+  }
+  for (; c < count; ++c) {
+    uint8_t most = 0;
+    for (const int64_t pixel : pixels) most = std::max<uint8_t>(most, in[pixel + c] ^ flip);
+    out[c] = most ^ flip;
   }
 }
 
