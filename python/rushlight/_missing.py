@@ -36,6 +36,9 @@ _LIST = {
         "onnx.symbolic_opset11": "",
         "onnx.symbolic_opset12": "dropout",
     },
+    "ask the compiled function or module for its graph_for(*inputs)": {
+        "jit": "last_executed_optimized_graph"
+    },
     "sizes are always plain Python numbers here": {"": "SymBool SymFloat SymInt"},
     "write the class in Python, and script it": {"": "ScriptObject", "_C": "ScriptObject"},
     "use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory": {

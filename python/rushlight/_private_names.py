@@ -20,6 +20,7 @@ HOMES = {
         "_jit_get_operation _jit_has_cpp_tests _jit_init _jit_run_cpp_tests _jit_try_infer_type "
         "_jit_unflatten",
         "jit._tasks": "fork wait",
+        "testing._file_check": "FileCheck",
         "onnx._steps": "_jit_pass_onnx _jit_pass_onnx_block _jit_pass_onnx_preprocess_caffe2 _onnx",
     }.items()
     for name in names.split()

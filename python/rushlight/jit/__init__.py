@@ -4,24 +4,27 @@
 import importlib
 from typing import Any, Final
 
-from rushlight._C import Future, ScriptFunction
+from rushlight._C import Future, ScriptFunction, _graph
 from rushlight._C import JITException as Error
-from rushlight._C._graph import is_tracing
 from rushlight._missing import missing_name
 from rushlight.jit import annotations
 from rushlight.jit._scripting import *
+
+is_tracing = _graph.is_tracing
 
 # Libraries import this module for its decorators, so the compiler loads only when it is used.
 _HOMES = {
     name: home
     for home, names in {
-        "_debug": "optimized_execution",
+        "_debug": "enable_onednn_fusion fuser onednn_fusion_enabled optimized_execution "
+        "set_fusion_strategy",
         "_files": "load save",
         "_freeze": "freeze optimize_for_inference run_frozen_optimizations",
         "_modules": "RecursiveScriptModule ScriptModule",
         "_numbers": "TracerWarning",
-        "_tasks": "fork wait",
-        "_trace": "TopLevelTracedModule TracedModule TracingCheckError trace trace_module",
+        "_tasks": "_fork _wait fork wait",
+        "_trace": "TopLevelTracedModule TracedModule TracingCheckError _get_trace_graph "
+        "trace trace_module",
     }.items()
     for name in names.split()
 }

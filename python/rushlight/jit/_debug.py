@@ -69,6 +69,40 @@ def optimized_execution(should_optimize: bool) -> Iterator[None]:
         _graph.set_optimizing(before)
 
 
+@contextlib.contextmanager
+def fuser(name: str) -> Iterator[None]:
+    """There is one fuser, which each of PyTorch's names chooses. It applies to new plans."""
+    if name not in ("fuser0", "fuser1", "fuser2", "fuser3", "none"):
+        raise ValueError(f"there is no fuser {name!r}")
+    before = _C._jit_can_fuse_on_cpu()
+    _C._jit_override_can_fuse_on_cpu(name != "none")
+    try:
+        yield
+    finally:
+        _C._jit_override_can_fuse_on_cpu(before)
+
+
+# Both are only remembered: one plan serves all sizes, and epilogues are always fused.
+_hints: dict[str, Any] = {"strategy": [("STATIC", 2), ("DYNAMIC", 10)], "onednn": False}
+
+
+def set_fusion_strategy(strategy: list[tuple[str, int]]) -> list[tuple[str, int]]:
+    """Returns the old one."""
+    for behaviour, _ in strategy:
+        if behaviour not in ("STATIC", "DYNAMIC"):
+            raise RuntimeError(f"a fusion strategy is STATIC or DYNAMIC, not {behaviour!r}")
+    before, _hints["strategy"] = _hints["strategy"], [*strategy]
+    return before
+
+
+def enable_onednn_fusion(enabled: bool) -> None:
+    _hints["onednn"] = enabled
+
+
+def onednn_fusion_enabled() -> bool:
+    return _hints["onednn"]
+
+
 # As in PyTorch, the profiling executor leaves graphs as they are once its profiling is off, and the
 # other executor always optimises. One executor plays both parts here.
 _switches = {"profiling_mode": True, "profiling_executor": True}

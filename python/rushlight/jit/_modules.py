@@ -5,7 +5,9 @@ from __future__ import annotations
 import atexit
 import functools
 import io
-from collections.abc import Iterator, MutableMapping
+import warnings
+from collections.abc import Iterator, Mapping, MutableMapping
+from types import MethodType
 from typing import Any
 
 from rushlight import _C
@@ -70,12 +72,15 @@ class RecursiveScriptModule(ScriptModule):
     """An nn.Module whose methods are graphs. `_c` is the C++ object that holds everything."""
 
     _c: _C.ScriptModule
+    # Those of the class that was scripted. Python runs them, on the compiled attributes.
+    _properties: Mapping[str, property] = {}
+    _is_inner = False
 
     def __init__(self, compiled: _C.ScriptModule, wrappers: dict[Any, Any] | None = None) -> None:
         super().__init__()
         wrappers = {} if wrappers is None else wrappers
         wrappers[compiled] = self
-        state = vars(self)
+        state = self.__dict__
         state["_c"] = compiled
         state |= {table: _Tensors(compiled, role) for role, table in _TABLE_OF.items()}
         for name, _, role in compiled._attributes():
@@ -84,13 +89,14 @@ class RecursiveScriptModule(ScriptModule):
                 self._modules[name] = (
                     RecursiveScriptModule(child, wrappers) if known is None else known
                 )
+                vars(self._modules[name])["_is_inner"] = True
         # It lives in `compiled`, unless that is frozen and so has no mode.
         del state["training"]
 
     @property
-    def forward(self) -> Any:  # type: ignore[override]
+    def forward(self) -> Any:
         if "forward" not in vars(self):
-            vars(self)["forward"] = self._method("forward")
+            self.__dict__["forward"] = self._method("forward")
         return vars(self)["forward"]
 
     def _method(self, name: str) -> Any:
@@ -102,9 +108,13 @@ class RecursiveScriptModule(ScriptModule):
         compiled = vars(self).get("_c")
         if compiled is None or name in self._modules:
             return super().__getattr__(name)
+        if name in self._properties:
+            return self._properties[name].__get__(self)
         return compiled.getattr(name) if compiled.hasattr(name) else self._method(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name in self._properties:
+            return self._properties[name].__set__(self, value)
         if "_c" not in vars(self) or not self._c.hasattr(name):
             if isinstance(value, Module):
                 raise RuntimeError(
@@ -120,6 +130,22 @@ class RecursiveScriptModule(ScriptModule):
         self._c._add(name, value._c._type(), "module", value)
         self._modules[name] = value
         self._c._link_calls()
+
+    def _warn_if_inner(self) -> None:
+        if self._is_inner:
+            warnings.warn(
+                f"a hook on this {self.original_name} does not run when a compiled module calls "
+                "it: register the hook before compiling",
+                stacklevel=3,
+            )
+
+    def register_forward_pre_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._warn_if_inner()
+        return super().register_forward_pre_hook(*args, **kwargs)
+
+    def register_forward_hook(self, *args: Any, **kwargs: Any) -> Any:
+        self._warn_if_inner()
+        return super().register_forward_hook(*args, **kwargs)
 
     def __dir__(self) -> list[str]:
         attributes = (name for name, _, _ in self._c._attributes())
@@ -153,10 +179,22 @@ class RecursiveScriptModule(ScriptModule):
         return buffer.getvalue()
 
     def __copy__(self) -> RecursiveScriptModule:
-        return RecursiveScriptModule(self._c._copy(False))
+        return self._dressed(RecursiveScriptModule(self._c._copy(False)))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> RecursiveScriptModule:
-        return RecursiveScriptModule(self._c._copy(True))
+        return self._dressed(RecursiveScriptModule(self._c._copy(True)))
+
+    def _dressed(self, copy: RecursiveScriptModule) -> RecursiveScriptModule:
+        """Gives a copy what lives only in Python: properties, constants and ignored methods."""
+        for old, new in zip(self.modules(), copy.modules(), strict=True):
+            state = vars(new)
+            state["_non_persistent_buffers_set"] = set(old._non_persistent_buffers_set)
+            for name, value in vars(old).items():
+                if not isinstance(value, MethodType):
+                    state.setdefault(name, value)
+                elif value.__self__ is old:
+                    state[name] = MethodType(value.__func__, new)
+        return copy
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         raise RuntimeError("a compiled module cannot be pickled: use jit.save, or its state_dict")

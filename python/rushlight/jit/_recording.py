@@ -144,7 +144,9 @@ class Recording:
         pairs = zip(args, callee.inputs(), strict=True)
         inputs = [self.value_of(given, wanted.type().without_facts()) for given, wanted in pairs]
         owner = args[0] if args and isinstance(args[0], _C.ScriptModule) else None
-        is_method = owner in self._holders and owner._has_method(function.name)
+        is_method = (
+            owner is not None and owner in self._holders and owner._has_method(function.name)
+        )
         self._tracer.mark_place()
         kind = "prim::CallMethod" if is_method else "prim::CallFunction"
         node = self.add(kind, inputs, next(callee.outputs()).type().without_facts())

@@ -58,3 +58,6 @@ def fork(func: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
 
 def wait(future: Any) -> Any:
     return future.wait()
+
+
+_fork, _wait = fork, wait

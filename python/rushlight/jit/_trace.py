@@ -314,3 +314,28 @@ def trace(
     for example in examples:
         _check(traced, func, lambda x: _trace_function(func, x, strict), example, check_tolerance)
     return traced
+
+
+def _get_trace_graph(
+    f: Callable[..., Any],
+    args: Any = (),
+    kwargs: dict[str, Any] | None = None,
+    strict: bool = True,
+    _force_outplace: bool = False,
+    return_inputs: bool = False,
+) -> tuple[Any, ...]:
+    """The graph and the result. The graph is flat: it takes the arguments' tensors and then the
+    module's state, and returns the result's tensors."""
+    args = args if isinstance(args, tuple) else (args,)
+    inputs = _C._jit_flatten(args)[0]
+    before = tuple(x.detach().clone() for x in inputs) if return_inputs else ()
+    state = f.state_dict(keep_vars=True).values() if isinstance(f, Module) else ()
+    recording = Recording(takes_weights=True)
+    with recording.running():
+        for tensor in *inputs, *{id(x): x for x in state if isinstance(x, Tensor)}.values():
+            recording.add_input(tensor)
+        result = f(*args, **(kwargs or {}))
+        for tensor in _C._jit_flatten(result)[0]:
+            recording.graph.registerOutput(recording.value_of(tensor))
+    graph = _tidied(recording.graph)
+    return (graph, result, before) if return_inputs else (graph, result)

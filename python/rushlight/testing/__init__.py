@@ -2,5 +2,6 @@
 
 from rushlight.testing._comparison import assert_close
 from rushlight.testing._creation import make_tensor
+from rushlight.testing._file_check import FileCheck
 
-__all__ = ["assert_close", "make_tensor"]
+__all__ = ["FileCheck", "assert_close", "make_tensor"]

@@ -7,7 +7,9 @@ namespace rushlight::python {
 
 void bind_fuser(nb::module_& module) {
   using GraphPointer = const std::shared_ptr<graph::Graph>&;
-  module.def("_jit_pass_fuse", [](GraphPointer edited) { graph::fuse(*edited); });
+  module.def(
+      "_jit_pass_fuse", [](GraphPointer edited, bool /*strict*/) { graph::fuse(*edited); },
+      nb::arg("graph"), nb::arg("strict") = false);
   module.def("_jit_override_can_fuse_on_cpu", [](bool enabled) { graph::set_fusing(enabled); });
   module.def("_jit_can_fuse_on_cpu", graph::is_fusing);
   module.def("_jit_fuser_get_fused_kernel_code",

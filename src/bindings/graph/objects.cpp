@@ -279,8 +279,10 @@ void bind_operator_table(nb::module_& module) {
     for (const graph::Operator* op : operators) all.append(schema_from(op->signature));
     return all;
   };
-  module.def("parse_schema",
-             [](std::string_view text) { return schema_from(graph::Signature::parse(text)); });
+  module.def(
+      "parse_schema",
+      [](std::string_view text) { return schema_from(graph::Signature::parse(text)); },
+      nb::arg("schema"));
   module.def("_jit_get_all_schemas", [schemas] { return schemas(graph::all_operators()); });
   module.def("_jit_get_schemas_for_operator",
              [schemas](std::string_view kind) { return schemas(graph::operators_named(kind)); });

@@ -146,8 +146,11 @@ void bind_passes(nb::module_& module) {
   bind_autodiff(module);
   module.def(
       "_jit_pass_peephole",
-      [](Graph& graph, bool fuses_addmm) { peephole(linted(graph), fuses_addmm); }, "graph"_a,
-      "addmm_fusion_enabled"_a = false);
+      [](Graph& graph, bool fuses_addmm, bool ignores_shapes) {
+        // No other rule reads shapes.
+        peephole(linted(graph), fuses_addmm && !ignores_shapes);
+      },
+      "graph"_a, "addmm_fusion_enabled"_a = false, "disable_shape_peepholes"_a = false);
   module.def(
       "_jit_pass_canonicalize",
       [](Graph& graph, bool keeps_names) { return canonicalize(linted(graph), keeps_names); },

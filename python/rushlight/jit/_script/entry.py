@@ -21,7 +21,7 @@ import rushlight
 from rushlight import _C, nn
 from rushlight.jit._modules import RecursiveScriptModule
 from rushlight.jit._script import calls, classes, declarations, modules, routines
-from rushlight.jit._script.source import Definition, ScriptError, Source, definition_of
+from rushlight.jit._script.source import Definition, ScriptError, Source, definition_of, is_library
 from rushlight.jit._script.terms import Handler
 
 
@@ -108,6 +108,12 @@ def _wrapped(compiled: list[modules.ScriptedModule]) -> RecursiveScriptModule:
         state |= {name: x for name, x in each.constants.items() if name not in each.types}
         state |= {
             name: MethodType(each.function_named(name), wrapper) for name in each.marked("ignore")
+        }
+        state["_properties"] = {
+            name: member
+            for cls in reversed(each.python_class.__mro__)
+            for name, member in (vars(cls).items() if not is_library(cls) else ())
+            if isinstance(member, property) and name not in each.types
         }
         state["_non_persistent_buffers_set"] = set(each.module._non_persistent_buffers_set)
         each.in_python.wrapper = weakref.ref(wrapper)
