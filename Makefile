@@ -35,14 +35,10 @@ test-libraries: libraries $(VENV)/checks.stamp
 	$(PYTEST) -m '' tests/libraries
 
 bench: build libraries $(VENV)/checks.stamp
-	$(BIN)/python benchmarks/speed.py --at-least 1.5 --lowest 0.8
-	$(BIN)/python benchmarks/compile.py
-	$(BIN)/python benchmarks/overhead.py
-	$(BIN)/python benchmarks/operators.py
-	$(BIN)/python benchmarks/profiler.py
-	$(BIN)/python benchmarks/transforms.py
-	$(BIN)/python benchmarks/collectives.py
-	$(BIN)/python benchmarks/libraries.py
+	$(BIN)/python benchmarks/report.py
+	$(BIN)/python benchmarks/speed.py --mode profile
+	for name in overhead operators resources compile compile_time int8 records collectives \
+	    profiler transforms libraries; do $(BIN)/python benchmarks/$$name.py || exit; done
 
 # The extension and its stubs go beside the Python sources, which the environment imports in place.
 build: $(VENV)/build.stamp

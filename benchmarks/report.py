@@ -101,8 +101,9 @@ def main():
     onnx = rows_of(output_of("frozen", reuse, "frozen.py", "--peak", str(limits["gflops"])))
     draw(groups, PAGE.with_suffix(".svg"))
     generated = (
-        f"{table_of(groups, onnx, limits['least'])}\n\n![The speed-ups of the table](performance.svg)\n\n"
-        f"The limits were {limits['gflops']:.0f} GFLOP/s in float32 and {limits['gigabytes']:.0f} GB/s."
+        f"{table_of(groups, onnx, limits['least'])}\n\n"
+        "![The speed-ups of the table](performance.svg)\n\n"
+        f"The limits were {limits['gflops']:.0f} GFLOP/s and {limits['gigabytes']:.0f} GB/s."
     )
     before, _, after = PAGE.read_text().split(MARK)
     PAGE.write_text(f"{before}{MARK}\n\n{generated}\n\n{MARK}{after}")

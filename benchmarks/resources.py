@@ -123,9 +123,8 @@ def growth():
 
 def scaling():
     usual, large = (ask(RUSHLIGHT, "scaling", batch) for batch in (32, 320))
-    print(
-        f"Ten times the batch: {large[0] / usual[0]:.1f}x the time, {large[1] / usual[1]:.1f}x the memory"
-    )
+    times, memories = (after / before for before, after in zip(usual, large, strict=True))
+    print(f"Ten times the batch: {times:.1f}x the time, {memories:.1f}x the memory")
 
 
 def slowdown(python, name):
