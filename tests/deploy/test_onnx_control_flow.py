@@ -6,6 +6,7 @@ import rushlight as torch
 from rushlight import Tensor, nn
 from rushlight.onnx.errors import UnsupportedOperatorError
 from tests.deploy.runtime import Exported
+from tests.graph import programs
 
 
 def sample(rows, shift=0.0):
@@ -309,6 +310,29 @@ def writes_to_either(x: Tensor):
     return a
 
 
+def writes_through_einsum(x: Tensor):
+    torch.einsum("ij->ji", [x])[0].mul_(0.5)
+    return x + 1
+
+
+def writes_through_a_list_of_unknown_length(x: Tensor):
+    for item in [x] * int(x.sum()):
+        item.mul_(0.5)
+    return x + 1
+
+
+def writes_to_what_may_be_a_copy(x: Tensor):
+    y = x.t() * 2 if x.sum() > 0 else x * 2
+    y.contiguous().add_(1)
+    return y
+
+
+def transposes_under_another_name(x: Tensor):
+    same = x.float()
+    x.t_()
+    return same + 1
+
+
 def changes_rank(x: Tensor):
     while x.sum() > 1:
         x = x.sum(0)
@@ -319,9 +343,32 @@ def changes_rank(x: Tensor):
     ("function", "words"),
     [
         (writes_to_either, "may or may not share memory"),
+        (writes_to_what_may_be_a_copy, "may or may not share memory"),
+        (transposes_under_another_name, "changed in place under another name"),
+        (writes_through_einsum, "may or may not share memory"),
+        (writes_through_a_list_of_unknown_length, "cannot export"),
         (changes_rank, r"(?s)this loop.*the rank must not change.*while x.sum"),
     ],
 )
 def test_what_depends_on_the_path_is_refused(function, words):
     with pytest.raises(UnsupportedOperatorError, match=words):
         Exported(torch.jit.script(function), sample(3, 1))
+
+
+@pytest.mark.parametrize("rare", [False, True])
+def test_random_programs_agree_or_are_refused(request, rare):
+    def arguments(seed):
+        return programs.arguments(5 * seed + 1)[1]
+
+    seeds = range(200 if request.config.getoption("--all-targets") else 16)
+    agreed = 0
+    for seed in seeds:
+        function = torch.jit.script(programs.load(seed, programs.Features(random=False, rare=rare)))
+        try:
+            exported = Exported(function, arguments(seed))
+        except UnsupportedOperatorError:
+            continue
+        for other in range(seed, seed + 4):
+            exported.check(*arguments(other), tolerance=1e-9)
+        agreed += 1
+    assert agreed > len(seeds) / 5

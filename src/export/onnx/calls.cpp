@@ -80,6 +80,17 @@ bool shares_memory(const Datum& a, const Datum& b) {
   return a.is_tensor() && b.is_tensor() && a.tensor().storage() == b.tensor().storage();
 }
 
+// Whether the call gives a view for some inputs and a copy for others.
+bool may_or_may_not_copy(const OpDef& op, const Content& source) {
+  if (!is_among(op.schema.name, "contiguous reshape reshape_as flatten ravel")) return false;
+  return source.has_loose_strides ||
+         std::any_of(source.probes.begin(), source.probes.end(), [&](const Datum& probe) {
+           // Halving can bring a size to 1, which makes any tensor look contiguous.
+           return probe.is_tensor() && !probe.tensor().is_contiguous() &&
+                  source.example.tensor().is_contiguous();
+         });
+}
+
 // ONNX has no axis 0 at rank 0, so such a call is lowered as if its tensors had one element.
 bool takes_axis_of_scalar(const Site& site) {
   const Datum& first = site.symbol("self").example;
@@ -264,7 +275,13 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
   // A lowering also learns from the probes at which this very operator fails.
   const uint32_t informative = find_lowering(op) ? live_probes : 0;
   if (!is_constant) run_probes(op, now, contents, list);
-  for (Content& content : contents) content.is_constant |= is_blank(content);
+  const bool is_loose = std::any_of(now.begin(), now.end(), [](const SymbolPtr& argument) {
+    return argument->has_loose_strides;
+  });
+  for (Content& content : contents) {
+    content.is_constant |= is_blank(content);
+    content.has_loose_strides = is_loose && op.schema.name != "contiguous";
+  }
 
   const bool is_settled =
       is_running_ || (is_constant ? !find_lowering(op) || is_worth_folding(now, contents)
@@ -319,7 +336,8 @@ Symbols Interpreter::apply(const OpDef& op, Symbols arguments) {
     write(arguments[0], results[0]);
     return {arguments[0]};
   }
-  if (op.may_alias) link_to_viewed(op, arguments, now, results);
+  // Some, such as einsum, may give a view although their schema does not say so.
+  if (!arguments.empty()) link_to_viewed(op, arguments, now, results);
   if (returns_list(op)) return {container(Datum::list({}), std::move(results))};
   return results;
 }
@@ -347,10 +365,16 @@ void Interpreter::link_to_viewed(const OpDef& op, const Symbols& arguments,
   const Symbol& seen = *snapshots[0];
   for (size_t i = 0; i < results.size(); ++i) {
     Symbol& result = *results[i];
-    for (size_t k = 0; k < seen.items.size(); ++k) {
-      if (shares_memory(result.example, seen.items[k]->example)) {
-        make_rivals(results[i], viewed->items[k]);
+    for (size_t a = 0; a < arguments.size(); ++a) {
+      for (size_t k = 0; k < snapshots[a]->items.size(); ++k) {
+        if (shares_memory(result.example, snapshots[a]->items[k]->example)) {
+          make_rivals(results[i], arguments[a]->items[k]);
+        }
       }
+    }
+    if (!is_running_ && may_or_may_not_copy(op, seen)) {
+      make_rivals(results[i], viewed);
+      continue;
     }
     if (!shares_memory(result.example, seen.example)) continue;
     const bool is_unchanged =

@@ -63,7 +63,10 @@ bool widen_tensor(Symbol& shared, const Symbol& other) {
   }
   const Varies before = shared.varies;
   shared.varies = agree ? std::max(before, other.varies) : Varies::WithData;
-  return shared.varies != before;
+  const bool was_loose = shared.has_loose_strides;
+  shared.has_loose_strides |= other.has_loose_strides || a.is_contiguous() != b.is_contiguous() ||
+                              (a.sizes() == b.sizes() && a.strides() != b.strides());
+  return shared.varies != before || shared.has_loose_strides != was_loose;
 }
 
 // Makes `shared` general enough to stand for `other` too, and returns whether that changed it.
@@ -223,13 +226,13 @@ Symbols Interpreter::lower_if(const Node& node, const SymbolPtr& condition, Fram
     const SymbolPtr shared = deep_copy(*sides[holds ? 0 : 1]);
     try {
       widen(*shared, *sides[holds ? 1 : 0]);
+      for (const int side : {0, 1}) {
+        const graph::InsertBefore inside(branch->blocks()[side]);
+        connect(*shared, *sides[side], branch->blocks()[side]->return_node(), builder_);
+      }
     } catch (const Error& error) {
       builder_.graph->place = node.place;
       refuse("{}", complaint("this branch", error.what()));
-    }
-    for (const int side : {0, 1}) {
-      const graph::InsertBefore inside(branch->blocks()[side]);
-      connect(*shared, *sides[side], branch->blocks()[side]->return_node(), builder_);
     }
     return instantiate(*shared, branch);
   };
@@ -338,6 +341,8 @@ Symbols Interpreter::emit_loop(const Node& node, const Symbols& inputs, Frame& f
     } else {
       const graph::InsertBefore outside(loop);
       for (const auto& [serial, entry] : outcome.written) {
+        // The frame may still hold symbols of a discarded attempt.
+        if (serial >= boundary) continue;
         State& state = states[serial];
         if (!state.symbol) {
           state.symbol = entry.first;

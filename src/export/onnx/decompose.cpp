@@ -173,7 +173,12 @@ Trace Decomposition::trace_at(const Dims& point) const {
     graph::Tracer tracer(*trace.graph);
     tracer.opens = [&](const OpDef& called) { return &called == op.in_place; };
     for (const auto& input : inputs) tracer.bind(input.first, input.second);
-    const Result result = run_decomposition(op, Arguments(op, data).args);
+    Result result;
+    try {
+      result = run_decomposition(op, Arguments(op, data).args);
+    } catch (const Error&) {
+      refuse("it has no ONNX operator, and its steps depend on the values of its tensors");
+    }
     if (result.tensors.empty()) refuse("it has no ONNX operator");
     for (const Tensor& tensor : result.tensors)
       trace.graph->block().add_output(tracer.value_of(tensor));
@@ -331,12 +336,7 @@ std::shared_ptr<Graph> Decomposition::general_graph() {
   }
   Dims point;
   for (const Variable& variable : variables) point.push_back(variable.values[source]);
-  try {
-    base_ = trace_at(point);
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::NotImplemented) throw;
-    refuse("it has no ONNX operator, and its steps depend on the values of its tensors");
-  }
+  base_ = trace_at(point);
   for (int64_t v = 0; v < point.size(); ++v) sample(v);
 
   // One more, with all of them changed, tells a product from a sum.

@@ -164,7 +164,11 @@ Symbols Interpreter::lower(const Node& node, const Symbols& inputs, Frame& frame
     }
     const OpDef* op = graph::tensor_op_of(node);
     if (!op) return lower_structure(node, inputs);
-    if (!node.find("whole")) return apply(*op, inputs);
+    if (!node.find("whole")) {
+      Symbols results = apply(*op, inputs);
+      if (node.find("reshapes") && !is_running_) inputs[0]->is_reshaped = true;
+      return results;
+    }
     const DType dtype = inputs[0]->example.tensor().dtype();
     write(inputs[0], apply("to.dtype", {inputs[1], constant(graph::code_of(dtype))}));
     return {inputs[0]};
@@ -226,9 +230,7 @@ Symbols Interpreter::lower_structure(const Node& node, const Symbols& inputs) {
     object.items[position] = inputs[1];
     return {};
   }
-  if (node.is("prim::PythonOp") && !is_running_) {
-    return refused(node, inputs, "it has no `symbolic` method");
-  }
+  if (node.is("prim::PythonOp") && !is_running_) refuse("it has no `symbolic` method");
   return lower_builtin(node, inputs);
 }
 
@@ -316,6 +318,12 @@ Symbols Interpreter::refused(const Node& node, const Symbols& inputs, std::strin
     result->items.clear();
     result->varies = Varies::WithData;
     result->wire = placeholder(*result, name_for_user(node), why);
+    // It may hold what the inputs hold, so a write through it must not go unnoticed.
+    for (const SymbolPtr& input : inputs) {
+      if (result->example.is_number() || result->example.is(DatumKind::String)) break;
+      if (input->example.is_tensor() || input->rivals) make_rivals(result, input);
+      for (const SymbolPtr& item : input->items) make_rivals(result, item);
+    }
   }
   return results;
 }
@@ -332,6 +340,7 @@ std::string Interpreter::complaint(std::string_view kind, std::string_view why) 
 }
 
 Wire Interpreter::placeholder(const Content& content, std::string_view kind, std::string_view why) {
+  ++placeholders_;
   return builder_.ops(kRefused, {}, wire_type(content), {{"reason", complaint(kind, why)}})[0];
 }
 

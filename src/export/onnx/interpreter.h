@@ -96,6 +96,7 @@ class Interpreter {
   void run_probes(const OpDef& op, const Symbols& arguments, std::vector<Content>& results,
                   Content& list);
   Wires lower_call(Site& site);
+  void forget_updated_statistics(const OpDef& op, const Symbols& arguments);
   void link_to_viewed(const OpDef& op, const Symbols& arguments, const Symbols& snapshots,
                       Symbols& results);
 
@@ -103,6 +104,8 @@ class Interpreter {
   Wires decompose(Site& site);
 
   // memory.cpp
+  // As current(), but also for a symbol that has been reshaped.
+  SymbolPtr contents_of(const SymbolPtr& symbol);
   SymbolPtr replay(const Symbol& view, SymbolPtr base);
   // Call it before changing a symbol's content.
   void touch(const SymbolPtr& symbol);
@@ -144,6 +147,7 @@ class Interpreter {
   graph::Data kept_;
   std::unordered_map<const graph::Graph*, std::shared_ptr<graph::Graph>> prepared_;
   int64_t serial_ = 0;
+  int64_t placeholders_ = 0;
   Scope* scope_ = nullptr;
   // Only examples are wanted, and nothing is lowered.
   bool is_running_ = false;

@@ -150,7 +150,8 @@ SymbolPtr Interpreter::item_at(const SymbolPtr& list, const SymbolPtr& index) {
   }
   const SymbolPtr now = current(list);
   const Datum examples = example_of(*now);
-  check<ErrorKind::Index>(!examples.items().empty(), "the list is empty for the example");
+  if (examples.items().empty())
+    refuse("the list is empty for the example, so its items are unknown");
   const Datum* example = item_of(examples, position);
   Content item;
   item.example = example ? *example : examples.items()[0];

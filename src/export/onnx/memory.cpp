@@ -30,6 +30,13 @@ Interpreter::Scope::~Scope() {
 }
 
 SymbolPtr Interpreter::current(const SymbolPtr& symbol) {
+  if (symbol->is_reshaped && !is_running_) {
+    refuse("it reads a tensor whose shape was changed in place under another name");
+  }
+  return contents_of(symbol);
+}
+
+SymbolPtr Interpreter::contents_of(const SymbolPtr& symbol) {
   const Symbol& base = *base_of(symbol);
   auto copy = std::make_shared<Symbol>(Content(*symbol));
   if (base.is_unknown && !is_running_) {
@@ -38,10 +45,11 @@ SymbolPtr Interpreter::current(const SymbolPtr& symbol) {
     copy->is_constant = copy->is_container = false;
     copy->items.clear();
     copy->wire = placeholder(*copy, "a change in place",
-                             "this line reads a tensor that may or may not share memory with one "
-                             "that was changed, depending on the inputs: clone() it first");
+                             "this line reads a running statistic that has been updated, or a "
+                             "tensor that may or may not share memory with a changed one, "
+                             "depending on the inputs: clone() it before the change");
   } else if (symbol->version != base.version) {
-    static_cast<Content&>(*copy) = *replay(*symbol, current(symbol->base));
+    static_cast<Content&>(*copy) = *replay(*symbol, contents_of(symbol->base));
   }
   if (!copy->example.is(graph::DatumKind::Object)) {
     for (SymbolPtr& item : copy->items) item = current(item);
@@ -102,7 +110,7 @@ void Interpreter::write(const SymbolPtr& target, const SymbolPtr& value) {
   Content content = *current(value);
   if (target->base) {
     // The same views of a tensor of positions tell where each element goes.
-    const SymbolPtr old = current(base);
+    const SymbolPtr old = contents_of(base);
     const auto flat = [&](const SymbolPtr& tensor) {
       return apply("reshape", {tensor, constant(graph::Datum::ints(-1))});
     };
@@ -118,6 +126,7 @@ void Interpreter::write(const SymbolPtr& target, const SymbolPtr& value) {
   const Tensor& before = base->example.tensor();
   const Tensor after = content.example.tensor();
   content.example = after.sizes() == before.sizes() ? copy_(empty_like(before), after) : after;
+  content.has_loose_strides = base->has_loose_strides;
   touch_memory(base);
   assign(base, content);
 }

@@ -71,6 +71,7 @@ void prepare_inplace_ops(Graph& graph) {
       graph::Value* result = computed->output(i);
       if (op->is_view) {
         target->replace_uses_after(*node, result);
+        computed->set("reshapes", true);
       } else {
         Node* copy = insert_operator(graph, *find_op("copy_"),
                                      {target, result, graph.insert_constant(false)}, 1);

@@ -17,6 +17,7 @@ void remove_print(graph::Graph& graph);
 // Divides integers as floats, which ONNX's Div would not.
 void prepare_division(graph::Graph& graph);
 // Splits an in-place or out= operator into its functional form and an aten::copy_[whole].
+// One that changes only sizes, such as t_, becomes a view that is marked [reshapes].
 void prepare_inplace_ops(graph::Graph& graph);
 // All of the above, on a copy.
 std::shared_ptr<graph::Graph> prepared(const graph::Graph& graph);

@@ -36,8 +36,10 @@ struct Content {
   bool is_container = false;
   // From prim::Uninitialized: no run ever reads it.
   bool is_unset = false;
-  // A rival has been written to.
+  // It has changed, or may have, in a way that the exporter does not follow.
   bool is_unknown = false;
+  // Its order in memory, which decides whether a reshape copies, depends on the path taken.
+  bool has_loose_strides = false;
   // Null for a container, and for a constant that is written out where it is used.
   Wire wire;
   Symbols items;
@@ -57,6 +59,9 @@ struct Symbol : Content {
   size_t view_index = 0;
   // The tensor at the start of the chain of views. `version` is the one of it that this shows.
   SymbolPtr base;
+
+  // Its sizes were changed in place. A view stands for it since, and it lives on as a base only.
+  bool is_reshaped = false;
 
   // Symbols with a lower number than a block's first were made outside it.
   int64_t serial = 0;
@@ -78,6 +83,7 @@ Varies variation_of(const Content& content);
 graph::Datum probe_of(const Content& content, int probe);
 graph::Datum on_meta(const graph::Datum& datum);
 
+void check_representable(const Content& content);
 // A number becomes a tensor of rank 0, and a container of tensors a sequence.
 Wire wire_of(const Content& content, const Builder& builder);
 // An int, or a container of them, as an int64 vector.

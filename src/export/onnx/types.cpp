@@ -24,9 +24,8 @@ DType supported_dtype(std::string_view kind, DType dtype) {
   if (dtype < DType::Int32 && is_among(kind, kWithoutNarrowIntegers)) return DType::Int32;
   if (is_integer(dtype) && dtype < DType::Int32 && kind == "Trilu") return DType::Int32;
   if (is_half(dtype) && is_among(kind, "CumSum IsInf Range")) return DType::Float32;
-  const bool is_for_floats =
-      is_among(kind, "MaxPool AveragePool GlobalAveragePool Conv ConvTranspose");
-  return is_for_floats && !is_floating(dtype) ? DType::Float64 : dtype;
+  if (dtype < DType::Int64 && kind == "Unique") return DType::Int64;
+  return kind == "MaxPool" && !is_floating(dtype) ? DType::Float64 : dtype;
 }
 
 void cast_input(Node* node, int64_t index, DType dtype) {
@@ -129,10 +128,9 @@ void analyze_scalar_types(Graph& graph) {
     if (!given) continue;
     const DType dtype = supported_dtype(kind, *given);
     if (peers.empty() && dtype == *given) continue;
-    const bool takes_all = !peers.empty() || kind.starts_with("Conv");
     {
       const graph::InsertBefore before(node);
-      const int64_t end = takes_all ? std::ssize(node->inputs()) : 1;
+      const int64_t end = peers.empty() ? 1 : std::ssize(node->inputs());
       for (int64_t i = kind == "Where" ? 1 : 0; i < end; ++i) cast_input(node, i, dtype);
     }
     if (!fixed_result_dtype(kind)) cast_output_back(node, dtype);

@@ -56,6 +56,10 @@ Wires recurrent(Site& s) {
   if (std::ssize(parameters) != layers * directions * per_cell)
     refuse("ONNX's LSTM has no projection");
 
+  for (const SymbolPtr& parameter : parameters) {
+    if (s.differs(*parameter, 0)) refuse("ONNX needs the hidden size to be fixed");
+  }
+
   const Dims gates = is_lstm ? Dims{0, 3, 1, 2} : name == "gru" ? Dims{1, 0, 2} : Dims{0};
   Attributes attributes{{"hidden_size", parameters[1]->example.tensor().size(1)},
                         {"direction", directions == 2 ? "bidirectional" : "forward"}};

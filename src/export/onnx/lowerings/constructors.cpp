@@ -69,8 +69,9 @@ Span<Lowering> constructor_lowerings() {
       {"fill.Scalar fill.Tensor", [](Site& s) { return full_of(s, s.operand("value")); }},
       {"scalar_tensor", [](Site& s) { return s.operand("s"); }},
       {"arange arange.start_step", range},
-      {"linspace", evenly_spaced},
-      {"logspace",
+      {"linspace linspace.Tensor_Tensor linspace.Tensor_Scalar linspace.Scalar_Tensor",
+       evenly_spaced},
+      {"logspace logspace.Tensor_Tensor logspace.Tensor_Scalar logspace.Scalar_Tensor",
        [](Site& s) {
          return op("Pow", {s.wire("base"), evenly_spaced(s)});
        }},

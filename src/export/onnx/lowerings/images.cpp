@@ -29,7 +29,12 @@ int64_t spatial_dims_of(const Site& s, std::string_view list) {
   return digit != std::string::npos ? name[digit] - '0' : std::ssize(s.symbol(list).items);
 }
 
+void check_floating(const Site& s) {
+  if (!is_floating(s.dtype())) refuse("ONNX has it only for floating-point numbers");
+}
+
 Wire convolution(Site& s) {
+  check_floating(s);
   const Batched input(s, s.rank("weight") - 2);
   const Dims dilation = s.ints("dilation", input.axes);
   const bool is_transposed = s.has("transposed") ? s.flag("transposed") : s.has("output_padding");
@@ -51,7 +56,12 @@ Wire convolution(Site& s) {
     attributes.push_back({"kernel_shape", Datum::ints(s.example("weight").sizes().drop_first(2))});
   }
   if (is_transposed) {
-    attributes.push_back({"output_padding", Datum::ints(s.ints("output_padding", input.axes))});
+    const Dims extra = s.ints("output_padding", input.axes);
+    if (!std::equal(extra.begin(), extra.end(), s.ints("stride", input.axes).begin(),
+                    std::less())) {
+      refuse("ONNX's runtimes need an output padding below the stride");
+    }
+    attributes.push_back({"output_padding", Datum::ints(extra)});
   }
   Terms inputs{input.x, s.operand("weight")};
   if (s.has("bias")) inputs.emplace_back(s.operand("bias"));
@@ -113,6 +123,7 @@ Wires max_pool(Site& s) {
 }
 
 Wire average_pool(Site& s) {
+  check_floating(s);
   const Batched input(s, spatial_dims_of(s, "kernel_size"));
   if (s.flag("transposed")) refuse("ONNX has no transposed pooling");
   Window window(s, input.axes);
@@ -211,6 +222,17 @@ Wires adaptive_max_pool(Site& s) {
     x = windows.reduce("ReduceMax", d);
   }
   return {x, positions};
+}
+
+Wire unpool(Site& s) {
+  if (s.flag("accumulate")) refuse("ONNX has no operator for it");
+  const Wire sizes = s.vector(s.has("size") ? "size" : "output_size");
+  const Wire leading = s.wire().sizes(0, -spatial_dims_of(s, "size"));
+  const Wire rows = join({leading, -1});
+  const Wire planes = filled(join({leading, sizes.reduce("ReduceProd", 0, true)}), 0, s.dtype());
+  return op("ScatterElements", {planes, s.wire("indices").reshape(rows), s.wire().reshape(rows)},
+            {{"axis", -1}})
+      .reshape(join({leading, sizes}));
 }
 
 Wire interpolate(Site& s) {
@@ -358,6 +380,7 @@ Span<Lowering> image_lowerings() {
        adaptive_average_pool},
       {"_adaptive_max_pool adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d",
        adaptive_max_pool},
+      {"_scatter_planes max_unpool2d max_unpool3d", unpool},
       {"_interpolate", interpolate},
       {"grid_sampler grid_sampler_2d grid_sampler_3d", grid_sample},
       {"affine_grid_generator", affine_grid},

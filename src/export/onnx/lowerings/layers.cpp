@@ -1,4 +1,5 @@
 // Lowerings of products, normalisation, dropout and losses.
+#include <algorithm>
 #include <cfloat>
 
 #include "export/onnx/lowerings/common.h"
@@ -38,6 +39,12 @@ Wire einsum(Site& s) {
   // ONNX cannot sum over an ellipsis, nor match ellipses of different lengths.
   if (operands.empty() || equation.find('.') != std::string::npos)
     refuse("its equation has an ellipsis");
+  if (equation.find("->") == std::string::npos) {
+    std::string once = equation;
+    std::erase_if(once, [&](char c) { return c == ',' || equation.find(c) != equation.rfind(c); });
+    std::sort(once.begin(), once.end());
+    equation += "->" + once;
+  }
   return op("Einsum", operands, {{"equation", equation}});
 }
 
@@ -66,11 +73,11 @@ Wire by_running_statistics(Site& s) {
       {{"epsilon", s.real("eps")}});
 }
 
-Wires batch_norm(Site& s) {
-  if (!s.flag("training")) return {by_running_statistics(s)};
+Wire batch_norm(Site& s) {
+  if (!s.flag("training")) return by_running_statistics(s);
   Dims axes = all_dims(s.rank());
   axes.erase_at(1);
-  return {per_channel(s, standardized(widened(s.wire()), axes, s.real("eps")))};
+  return per_channel(s, standardized(widened(s.wire()), axes, s.real("eps")));
 }
 
 // The result has the shape (batch, groups, the rest).
@@ -81,9 +88,9 @@ Wire normalized_in_groups(Site& s, const Wire& groups) {
             {{"epsilon", s.real("eps")}});
 }
 
-Wires group_norm(Site& s) {
-  const Wire groups = s.vector(s.has("group") ? "group" : "num_groups");
-  return {per_channel(s, normalized_in_groups(s, groups).reshape(s.wire().shape()))};
+Wire group_norm(Site& s) {
+  const Wire groups = s.vector("num_groups");
+  return per_channel(s, normalized_in_groups(s, groups).reshape(s.wire().shape()));
 }
 
 Wire instance_norm(Site& s) {
@@ -101,25 +108,25 @@ Dims normalized_axes(const Site& s) {
   return axes;
 }
 
-Wires layer_norm(Site& s) {
+Wire layer_norm(Site& s) {
   const Dims axes = normalized_axes(s);
   if (s.opset() < 17) {
     const Wire x = standardized(widened(s.wire()), axes, s.real("eps")).cast(s.dtype());
-    return {affine(x, s.operand("weight"), s.operand("bias"))};
+    return affine(x, s.operand("weight"), s.operand("bias"));
   }
   Terms inputs{s.wire(), s.has("weight") ? s.operand("weight")
                                          : filled(s.vector("normalized_shape"), 1, s.dtype())};
   if (s.has("bias")) inputs.emplace_back(s.operand("bias"));
-  return {op("LayerNormalization", inputs, {{"axis", axes[0]}, {"epsilon", s.real("eps")}})};
+  return op("LayerNormalization", inputs, {{"axis", axes[0]}, {"epsilon", s.real("eps")}});
 }
 
-Wires rms_norm(Site& s) {
+Wire rms_norm(Site& s) {
   const Wire x = widened(s.wire());
   const double eps = s.has("eps")                  ? s.real("eps")
                      : x.dtype() == DType::Float64 ? DBL_EPSILON
                                                    : FLT_EPSILON;
   const Wire mean = op("Pow", {x, 2}).reduce("ReduceMean", normalized_axes(s), true);
-  return {affine((x / op("Sqrt", {mean + eps})).cast(s.dtype()), s.operand("weight"), {})};
+  return affine((x / op("Sqrt", {mean + eps})).cast(s.dtype()), s.operand("weight"), {});
 }
 
 Wire dropout(Site& s) {
@@ -142,6 +149,15 @@ Wire class_loss(Site& s, const Wire& log_probabilities) {
                                                        : "sum"},
                         {"ignore_index", s.integer("ignore_index")}});
   return is_single && reduction == 0 ? loss.item() : loss;
+}
+
+Wire total_weight(Site& s) {
+  const Wire targets = s.wire("target").cast(DType::Int64).flat();
+  const Wire is_ignored = equals(targets, s.wire("ignore_index"));
+  const Wire weights = s.has("weight")
+                           ? s.operand("weight").gather(0, choose(is_ignored, 0, targets))
+                           : s.wire().like(1);
+  return choose(is_ignored, 0, weights).reduce("ReduceSum", 0);
 }
 
 Wire cross_entropy(Site& s) {
@@ -181,17 +197,36 @@ Span<Lowering> layer_lowerings() {
          return accumulated(s, product_of(s, "batch1", "batch2").reduce("ReduceSum", 0));
        }},
       {"linear", linear},
+      {"bilinear",
+       [](Site& s) {
+         const Wire left = s.operand("input1").unsqueeze({-3, -2});
+         const Wire right = s.operand("input2").unsqueeze({-3, -1});
+         const Wire forms = op("MatMul", {op("MatMul", {left, s.operand("weight")}), right});
+         return affine(forms.squeeze({-2, -1}), {}, s.operand("bias"));
+       }},
       {"einsum", einsum},
       {"linalg_det", [](Site& s) { return op("Det", {s.wire()}); }},
       {"cdist _cdist_forward", distances},
 
-      {"batch_norm native_batch_norm", batch_norm},
-      {"group_norm native_group_norm", group_norm},
+      {"batch_norm", batch_norm},
+      {"group_norm", group_norm},
       {"instance_norm", instance_norm},
-      {"layer_norm native_layer_norm", layer_norm},
-      {"rms_norm _fused_rms_norm", rms_norm},
+      {"layer_norm", layer_norm},
+      {"rms_norm", rms_norm},
       {"dropout feature_dropout alpha_dropout feature_alpha_dropout", dropout},
-      {"nll_loss nll_loss_forward", [](Site& s) { return Wires{class_loss(s, s.wire())}; }},
+      {"native_dropout",
+       [](Site& s) {
+         const bool trains = !s.has("train") || s.flag("train");
+         const Wire kept =
+             uniform_like(s.wire()).cast(DType::Float64) >= (trains ? s.real("p") : 0);
+         const double scale = !trains ? 1 : s.is("p", 1) ? 0 : 1 / (1 - s.real("p"));
+         return Wires{s.wire() * kept.cast(s.dtype()) * scale, kept};
+       }},
+      {"nll_loss", [](Site& s) { return class_loss(s, s.wire()); }},
+      {"nll_loss_forward",
+       [](Site& s) {
+         return Wires{class_loss(s, s.wire()), total_weight(s)};
+       }},
       {"cross_entropy_loss", cross_entropy},
   };
   return table;

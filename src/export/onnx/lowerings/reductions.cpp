@@ -74,13 +74,34 @@ Wire running_sum(const Wire& x, int64_t axis, bool is_reversed = false) {
   return op("CumSum", {x, scalar_of(axis, DType::Int64)}, {{"reverse", is_reversed}});
 }
 
+// For the scans that ONNX lacks: with one more dimension after the axis, which holds the elements
+// up to each one and then `filler`. It takes the square of the axis's length in memory.
+Wire prefixes(Site& s, const Wire& x, const Scalar& filler) {
+  const Wire size = s.wire().size(s.axis());
+  const Wire is_inside =
+      lower_triangle(size, size, 0).unsqueeze(dims_from(2, s.rank() - s.axis() + 1));
+  return choose(is_inside, x.unsqueeze(s.axis()), x.like(filler));
+}
+
 Wire running_product(Site& s) {
+  if (!is_floating(s.dtype()))
+    return prefixes(s, s.operand(), 1).reduce("ReduceProd", s.axis() + 1);
   const Wire x = s.operand().cast(DType::Float64);
   const Wire size = op("Exp", {running_sum(op("Log", {op("Abs", {x})}), s.axis())});
-  const Wire is_odd =
-      op("Mod", {running_sum((x < 0).cast(DType::Int64), s.axis()), 2}).cast(DType::Bool);
-  if (!is_floating(s.dtype())) refuse("ONNX has no running product of integers");
-  return choose(is_odd, -size, size);
+  const Wire negatives = running_sum((x < 0).cast(DType::Int64), s.axis());
+  return choose(op("Mod", {negatives, 2}).cast(DType::Bool), -size, size);
+}
+
+Wire differences(Site& s) {
+  Terms parts;
+  for (const char* name : {"prepend", "self", "append"}) {
+    if (s.has(name)) parts.emplace_back(s.operand(name));
+  }
+  Wire x = s.is("n", 0) ? s.wire() : join(parts, s.axis());
+  for (int64_t left = s.integer("n"); left > 0; --left) {
+    x = x.slice(s.axis(), 1, kEnd) - x.slice(s.axis(), 0, -1);
+  }
+  return x;
 }
 
 Wires top(const Wire& x, const Wire& count, int64_t axis, bool largest) {
@@ -128,6 +149,10 @@ Span<Lowering> reduction_lowerings() {
        [](Site& s) {
          constexpr std::string_view kKinds =
              "sum=ReduceSum mean=ReduceMean prod=ReduceProd logsumexp=ReduceLogSumExp";
+         // ONNX leaves the mean of nothing open.
+         if (s.op().schema.name == "mean" && s.example().numel() == 0) {
+           return reduced(s, "ReduceSum", s.operand()) / count_of(s.operand(), s.axes());
+         }
          return reduced(s, kind_for(s, kKinds), s.operand());
        }},
       {"nansum",
@@ -152,6 +177,7 @@ Span<Lowering> reduction_lowerings() {
       {"cumsum", [](Site& s) { return running_sum(s.operand(), s.axis()); }},
       {"_reversed_cumsum", [](Site& s) { return running_sum(s.operand(), s.axis(), true); }},
       {"cumprod", running_product},
+      {"diff", differences},
       {"softmax.int _softmax",
        [](Site& s) {
          return op("Softmax", {s.operand()}, {{"axis", s.axis()}});
