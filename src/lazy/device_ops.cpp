@@ -8,6 +8,7 @@
 #include "core/overlap.h"
 #include "core/stand_in.h"
 #include "lazy/cell.h"
+#include "lazy/device.h"
 #include "lazy/jobs.h"
 #include "lazy/metrics.h"
 #include "lazy/native.h"
@@ -21,6 +22,11 @@ namespace {
 
 // Freeing a chain of terms recurses once for each.
 constexpr int kDeepestGraph = 4096;
+// Recorded work may keep this much alive beyond twice the size of the program's own tensors.
+constexpr int64_t kSpareBytes = 128 << 20;
+constexpr int64_t kFewestTermsPerCheck = 32;
+// Reading this much brings the next check as much nearer as recording a term does.
+constexpr int64_t kBytesPerTerm = 128 << 10;
 
 bool is_on_device(const Tensor& tensor) { return is_lazy(tensor.device().type); }
 
@@ -295,6 +301,52 @@ Treatment treatment_of(const OpDef& op) {
   return op.form == Form::Out ? run_plainly : record_or_open;
 }
 
+int64_t bytes_of(const Output& value) { return value.example.numel() * value.example.itemsize(); }
+
+bool exists_already(const Operand& operand) {
+  return operand.tensor && operand.tensor.term().kind == Term::Scheduled;
+}
+
+int64_t weight_of(const Term& term) {
+  const std::lock_guard lock(recording_mutex());
+  int64_t bytes = 0;
+  for (const Operand& operand : term.operands) {
+    if (exists_already(operand)) bytes += bytes_of(operand.tensor.output());
+  }
+  return 1 + bytes / kBytesPerTerm;
+}
+
+// Of the values that exist already and that only these terms still need.
+int64_t bytes_kept_for(Terms terms) {
+  int64_t bytes = 0;
+  for (const Ref<Term>& term : terms) {
+    for (const Operand& operand : term->operands) {
+      if (!exists_already(operand)) continue;
+      Output& value = operand.tensor.output();
+      if (value.handles == value.inner_uses && std::exchange(value.number, 0) < 0)
+        bytes += bytes_of(value);
+    }
+  }
+  return bytes;
+}
+
+// A result that is never read, such as a sum of losses or an average of weights, holds every batch
+// or weight that went into it. The larger the graph, the rarer the check, so it costs linear time.
+bool keeps_too_much(const Term& latest) {
+  static std::atomic<int64_t> terms_until_check{0};
+  if ((terms_until_check -= weight_of(latest)) > 0) return false;
+  std::vector<Ref<Storage>> storages;
+  int64_t allowed = kSpareBytes;
+  for (const Tensor& tensor : device_tensors()) {
+    storages.push_back(tensor.storage());
+    allowed += 2 * tensor.storage()->nbytes();
+  }
+  const std::lock_guard lock(recording_mutex());
+  const std::vector<Ref<Term>> terms = pending_terms(values_in(storages));
+  terms_until_check = kFewestTermsPerCheck + (std::ssize(storages) + std::ssize(terms)) / 2;
+  return bytes_kept_for(terms) > allowed;
+}
+
 }  // namespace
 
 std::optional<Device> device_of(const OpDef& op, Args args) {
@@ -326,6 +378,10 @@ Result call_on_device(const OpDef& op, Args args, LayerSet below, Device device)
 }
 
 void trim(const Handle& value, Device device) {
+  if (keeps_too_much(value.term())) {
+    count("TrimIrGraph");
+    return sync(device_tensors());
+  }
   if (const std::lock_guard lock(recording_mutex()); value.term().depth < kDeepestGraph) return;
   count("TrimIrGraph");
   start({value}, device.index, true);

@@ -12,10 +12,10 @@ import torch as reference
 import rushlight as torch
 from rushlight import nn, xla
 from rushlight.nn import functional as F
-from rushlight.utils.checkpoint import checkpoint
 from rushlight.xla import _XLAC
 from rushlight.xla.core import xla_model
 from rushlight.xla.debug import metrics
+from rushlight.xla.utils.checkpoint import checkpoint
 from tests.graph import programs
 from tests.lazy import training
 from tests.programs import run_child
@@ -238,6 +238,44 @@ def test_a_program_that_never_ends_a_step_is_cut_into_graphs():
     for _ in range(20000):
         x += 1
     assert x.tolist() == [20000] * 2 and metrics.counter_value("TrimIrGraph") == 4
+
+
+def test_a_result_that_is_never_read_lets_go_of_its_inputs():
+    output = run_child("""
+        batch, total = torch.ones(1 << 20), 0
+        others = [torch.ones(1).to("xla") for _ in range(2000)]  # They make checks rarer.
+        for _ in range(256):
+            total = total + batch.to("xla").mean()
+        print(total.item(), open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+    """)
+    total, peak_kib = output.split()
+    assert float(total) == 256 and int(peak_kib) < 800 << 10  # The batches fill 1 GiB.
+
+
+@pytest.mark.parametrize("name", ["Adam", "RMSprop", "NAdam"])
+def test_an_optimizer_resumes_from_a_checkpoint_on_the_cpu(name):
+    def resumed(device):
+        weight, file = torch.arange(3.0, device=device), io.BytesIO()
+        weight.grad = weight + 1
+        first, second = (getattr(torch.optim, name)([weight], 0.1) for _ in range(2))
+        first.step()
+        xla_model.save(first.state_dict(), file)
+        second.load_state_dict(torch.load(io.BytesIO(file.getvalue())))
+        second.step()
+        return weight.cpu()
+
+    torch.testing.assert_close(resumed("xla"), resumed("cpu"))
+
+
+def test_the_scaler_skips_an_overflow():
+    weight = torch.ones((), device="xla", requires_grad=True)
+    optimizer, scaler = torch.optim.SGD([weight], 0.5), xla.amp.GradScaler(8.0)
+    for slope in float("inf"), 3.0:
+        optimizer.zero_grad()
+        scaler.scale(weight * slope).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert (weight.item(), scaler.get_scale()) == (-0.5, 4)
 
 
 def test_autocast_follows_the_gpu_settings_or_its_own():
