@@ -59,8 +59,8 @@ const Datum* Dict::find(const Datum& key) const {
 }
 
 void Dict::set(Datum key, Datum value) {
-  const auto [found, is_new] = positions_.try_emplace(key, entries_.size());
-  if (is_new) entries_.emplace_back(Entry(std::move(key), {}));
+  const auto [found, is_new] = positions_.try_emplace(std::move(key), entries_.size());
+  if (is_new) entries_.emplace_back(Entry(found->first, Datum()));
   entries_[found->second]->second = std::move(value);
 }
 

@@ -63,7 +63,7 @@ void copy_block(const Block& from, Block& to, ValueMap outer) {
 }  // namespace
 
 const Datum* Value::constant() const {
-  static const Datum kNone;
+  static const Datum kNone{};
   if (!node_->is("prim::Constant")) return nullptr;
   const Datum* value = node_->find("value");
   return value ? value : &kNone;
