@@ -10,6 +10,13 @@ os.environ.pop("RUSHLIGHT_AS_TORCH", None)
 # PyTorch's idle OpenMP workers would otherwise spin on the cores that ours need.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+# The table compiles thousands of tiny programs on OpenXLA's plugin, five times as fast this way.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false "
+    "--xla_cpu_parallel_codegen_split_count=1",
+)
+
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
 settings.load_profile("repeatable")
 

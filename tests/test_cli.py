@@ -15,7 +15,7 @@ PROGRAM = """\
 import torch, torch.nn.functional as F
 import torch.distributed.pipelining
 from torch import nn, fx
-from torch.jit import save as keep
+from torch.export import save as keep
 F.relu(nn.Linear(2, 2)(torch.ones(2, dtype=torch.uint16)))
 fx.symbolic_trace(torch.no_such.thing)
 torch.backends.cudnn.my_switch = True
@@ -37,12 +37,12 @@ def test_check_lists_each_lacking_name_with_its_line(tmp_path, capsys):
     *lines, summary = capsys.readouterr().out.replace(f"{tmp_path}/program.py:", "").splitlines()
     assert sorted(line.partition(" (")[0] for line in lines) == [
         "2: torch.distributed.pipelining",
-        "4: torch.jit.save",
+        "4: torch.export.save",
         "5: torch.uint16",
         "6: torch.fx.symbolic_trace",
         "6: torch.no_such",
     ]
-    assert "state_dict" in lines[1] and "lacks 5 of" in summary
+    assert "jit.trace" in lines[1] and "lacks 5 of" in summary
 
 
 def test_check_passes_the_examples():

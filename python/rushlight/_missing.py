@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 # What to do instead: {module, without "torch.": its lacking names}.
 _LIST = {
-    "run the model eagerly, and save its state_dict": {
+    "capture the model with torch.jit.trace or torch.jit.script": {
         "fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer replace_pattern "
         "symbolic_trace",
         "fx._pytree": "register_pytree_flatten_spec tree_flatten_spec",
@@ -124,7 +124,7 @@ _MODULES = {module for group in _LIST.values() for module in group}
 
 
 def alternative_to(name: str) -> str:
-    """The advice for a name such as "torch.jit.save"; empty if it is not in the list."""
+    """The advice for a name such as "torch.fx.Graph"; empty if it is not in the list."""
     module, _, last = name.removeprefix("torch.").rpartition(".")
     if not module and last in DTYPES:
         return "convert the data to one of the twelve dtypes that Rushlight has"

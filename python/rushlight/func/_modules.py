@@ -5,7 +5,7 @@ from typing import Any
 
 import rushlight
 from rushlight._C import Tensor
-from rushlight.nn import Module
+from rushlight.nn.modules.module import Module
 
 
 def _merged(state: Mapping[str, Tensor] | Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

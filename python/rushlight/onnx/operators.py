@@ -1,5 +1,7 @@
 """Shapes as tensors, which stay run-time values in a trace."""
 
+from typing import Any
+
 import rushlight
 from rushlight import Tensor
 
@@ -9,4 +11,5 @@ def shape_as_tensor(x: Tensor) -> Tensor:
 
 
 def reshape_from_tensor_shape(x: Tensor, shape: Tensor) -> Tensor:
-    return x.reshape(list(shape.unbind()))
+    sizes: Any = shape.unbind()
+    return x.reshape(sizes)

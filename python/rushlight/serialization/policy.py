@@ -61,7 +61,9 @@ def _constants() -> dict[str, Any]:
     """What a file may name but not call."""
     kinds = rushlight.dtype, rushlight.layout, rushlight.memory_format
     classes = rushlight.Tensor, storage.TypedStorage, storage.UntypedStorage
-    known = {_name_of(kind): kind for kind in (*classes, *storage.CLASS_OF.values())}
+    known: dict[str, Any] = {
+        _name_of(kind): kind for kind in (*classes, *storage.CLASS_OF.values())
+    }
     known |= {f"torch.cuda.{kind.__name__}": kind for kind in storage.CLASS_OF.values()}
     known |= {str(scheme): scheme for scheme in SCHEMES}
     return known | {str(value): value for value in vars(rushlight).values() if type(value) in kinds}

@@ -160,7 +160,7 @@ def _converted(module: Any, qconfig: Any) -> nn.Module | None:
         weight = quantize_as_observed(weight, module.weight_fake_quant)
         made = _int8_layer(module.layer, weight, bias, module.rectifies, False)
     elif parts := getattr(module, "float_parts", None) or _parts(module):
-        weight, bias = TrainedLayer(*parts, qconfig).folded()
+        weight, bias = TrainedLayer(parts[0], parts[1], parts[2], qconfig).folded()
         weight = quantize_as_observed(weight, qconfig.weight())
         made = _int8_layer(parts[0], weight, bias, parts[2], False)
     else:

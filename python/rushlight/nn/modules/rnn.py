@@ -113,7 +113,8 @@ class RNNBase(_Recurrent):
 
     def _forward_packed(self, input: PackedSequence, hx: Any, sweeps: int) -> tuple[Any, State]:
         # As the size of a tensor, it stays a run-time value in a trace.
-        batch = input.data.narrow(0, 0, input.batch_sizes[0]).size(0)
+        first: Any = input.batch_sizes[0]
+        batch = input.data.narrow(0, 0, first).size(0)
         hidden = self.proj_size or self.hidden_size
         state = self._first_state(hx, input.data, (sweeps, batch), hidden)
         if input.sorted_indices is not None:

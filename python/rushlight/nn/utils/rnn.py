@@ -78,7 +78,8 @@ def pad_packed_sequence(
     steps = sizes.size(0) if total_length is None else total_length
     if steps < sizes.size(0):
         raise ValueError(f"total_length {steps} is less than the longest sequence, {len(sizes)}")
-    running = rushlight.arange(sizes[0]) < sizes[:, None]
+    batch: Any = sizes[0]
+    running = rushlight.arange(batch) < sizes[:, None]
     padded = data.new_full((steps, running.size(1), *data.shape[1:]), padding_value)
     padded, lengths = padded.index_put(running.nonzero(as_tuple=True), data), running.sum(0)
     if inverse is not None:
