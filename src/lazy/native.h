@@ -13,6 +13,7 @@ Backend& native_backend();
 // give them, so that an error spoils only the values that depend on it. The first error of a run
 // that no input explains comes as one more result.
 struct Failure final : RefCounted {
+  // NOLINTNEXTLINE(bugprone-throw-keyword-missing): it is kept, to be thrown at the next wait
   explicit Failure(Error error) : error(std::move(error)) {}
 
   // Null for any other buffer.
