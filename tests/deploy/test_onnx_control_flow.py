@@ -333,6 +333,24 @@ def transposes_under_another_name(x: Tensor):
     return same + 1
 
 
+def writes_through_a_list_that_a_branch_grew(x: Tensor):
+    y = x + 1
+    items = [y]
+    if x.sum() > 0:
+        items.append(x * 2)
+    items[0].neg_()
+    return y
+
+
+def writes_through_a_list_that_a_loop_grew(x: Tensor):
+    y = x + 1
+    items = [y]
+    for _ in range(int(x.abs().sum())):
+        items.append(x * 2)
+    items[0].neg_()
+    return y
+
+
 def changes_rank(x: Tensor):
     while x.sum() > 1:
         x = x.sum(0)
@@ -347,6 +365,8 @@ def changes_rank(x: Tensor):
         (transposes_under_another_name, "changed in place under another name"),
         (writes_through_einsum, "may or may not share memory"),
         (writes_through_a_list_of_unknown_length, "cannot export"),
+        (writes_through_a_list_that_a_branch_grew, "may or may not share memory"),
+        (writes_through_a_list_that_a_loop_grew, "may or may not share memory"),
         (changes_rank, r"(?s)this loop.*the rank must not change.*while x.sum"),
     ],
 )

@@ -203,6 +203,12 @@ SymbolPtr Interpreter::instantiate(const Symbol& shared, Node* producer) {
   return made;
 }
 
+void Interpreter::take_over(const SymbolPtr& symbol, const SymbolPtr& made) {
+  assign(symbol, *made);
+  // A list that has become a sequence still holds the tensors that it was given.
+  if (made->rivals) make_rivals(symbol, made);
+}
+
 Symbols Interpreter::lower_if(const Node& node, const SymbolPtr& condition, Frame& frame) {
   const bool holds = condition->example.boolean();
   if (is_known(*condition)) return run(*node.blocks()[holds ? 0 : 1], {}, frame);
@@ -250,7 +256,7 @@ Symbols Interpreter::lower_if(const Node& node, const SymbolPtr& condition, Fram
     }
   }
   for (const auto& [serial, entry] : outcomes[0].written) {
-    assign(entry.first, *merged(entry.second, outcomes[1].written[serial].second));
+    take_over(entry.first, merged(entry.second, outcomes[1].written[serial].second));
   }
   return results;
 }
@@ -326,7 +332,7 @@ Symbols Interpreter::emit_loop(const Node& node, const Symbols& inputs, Frame& f
         parameters.push_back(instantiate(*shared, body->param_node()));
       }
       for (auto& [serial, state] : states) {
-        assign(state.symbol, *instantiate(*state.shared, body->param_node()));
+        take_over(state.symbol, instantiate(*state.shared, body->param_node()));
       }
       outcome = finish(scope, run(source, parameters, frame));
     }
@@ -384,7 +390,7 @@ Symbols Interpreter::emit_loop(const Node& node, const Symbols& inputs, Frame& f
   }
   Symbols results;
   for (const SymbolPtr& shared : carried) results.push_back(instantiate(*shared, loop));
-  for (auto& [serial, state] : states) assign(state.symbol, *instantiate(*state.shared, loop));
+  for (auto& [serial, state] : states) take_over(state.symbol, instantiate(*state.shared, loop));
   return results;
 }
 

@@ -129,6 +129,7 @@ class Interpreter {
   Symbols unpack(const SymbolPtr& list, size_t count);
 
   // control_flow.cpp
+  void take_over(const SymbolPtr& symbol, const SymbolPtr& made);
   Symbols lower_if(const graph::Node& node, const SymbolPtr& condition, Frame& frame);
   Symbols lower_loop(const graph::Node& node, const Symbols& inputs, Frame& frame);
   Symbols emit_loop(const graph::Node& node, const Symbols& inputs, Frame& frame);
