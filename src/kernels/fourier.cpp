@@ -24,7 +24,8 @@ constexpr hn::ScalableTag<T> kTag;
 template <class T>
 constexpr int64_t kWidth = hn::MaxLanes(hn::ScalableTag<T>());
 
-// One complex number of each line.
+// One complex number of each line. Initialise it with braces: GCC gives an implicit constructor no
+// SIMD target, which NEON's vectors need.
 template <class T>
 struct Values {
   using Vector = hn::Vec<hn::ScalableTag<T>>;
@@ -81,7 +82,7 @@ HWY_INLINE std::array<Values<T>, kRadix> butterfly(const std::array<Values<T>, k
             even_gap.plus_i_times(odd_gap)};
   } else {
     // Inputs j and -j share their cosines and their sines, and so do outputs k and -k.
-    std::array<Values<T>, kRadix> y;
+    std::array<Values<T>, kRadix> y{};
     y[0] = x[0];
     for (size_t k = 1; 2 * k < kRadix; ++k) {
       y[0] = y[0] + (x[k] + x[kRadix - k]);
@@ -111,7 +112,7 @@ template <size_t kRadix, class T>
 HWY_NOINLINE void split(Stage& stage, Rows<T> from, Rows<T> to, T scale) {
   constexpr auto kParts = static_cast<int64_t>(kRadix);
   const int64_t shorter = stage.length / kParts, count = stage.count;
-  std::array<Values<T>, kRadix> units, twiddles, x;
+  std::array<Values<T>, kRadix> units{}, twiddles{}, x{};
   for (int64_t k = 0; k < kParts; ++k)
     units[k] = Values<T>::all(stage.roots[k * shorter * stage.root_step]);
   // Only the last step scales, and the first of its twiddles are all ones.
@@ -191,7 +192,7 @@ void load_complex(BundleLines<const T> from, int64_t count, int64_t length, Rows
                         2);
   }
   for (int64_t k = 0; k < length; ++k) {
-    Values<T> values;
+    Values<T> values{};
     hn::LoadInterleaved2(kTag<T>, from.data + k * from.element_step, values.re, values.im);
     to.set(k, values);
   }
