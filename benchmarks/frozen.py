@@ -13,7 +13,6 @@ import io
 import json
 import statistics
 import subprocess
-import sys
 import time
 import warnings
 
@@ -21,8 +20,9 @@ import numpy as np
 import torch
 import workloads
 from sides import PYTORCH, RUSHLIGHT
-from speed import TURN_SECONDS, TURNS, answer, sample, turn
+from speed import TURNS, answer, sample, turn
 from torch import nn
+from turns import serve_turns
 from workloads import conv_norm
 
 
@@ -153,12 +153,7 @@ def serve(name, engine):
     step = (onnx_runtime_step if engine == "onnx" else frozen_step)(model, x)
     report = {"freeze": time.perf_counter() - began, "flops": flops}
     print(json.dumps(report | {"result": [sample(step()) for _ in range(3)][-1]}), flush=True)
-    for _ in sys.stdin:
-        steps, began = 0, time.perf_counter()
-        while not steps or time.perf_counter() - began < TURN_SECONDS:
-            step()
-            steps += 1
-        print((time.perf_counter() - began) / steps, flush=True)
+    serve_turns(step)
 
 
 def compare(name, peak):

@@ -15,16 +15,15 @@ import json
 import logging
 import statistics
 import subprocess
-import sys
 import tempfile
-import time
 import warnings
 
 import numpy as np
 import torch
 from frozen import MODELS, frozen_step
 from sides import PYTORCH, RUSHLIGHT
-from speed import TURN_SECONDS, TURNS, answer, turn
+from speed import TURNS, answer, turn
+from turns import serve_turns
 
 NAMES = "resnet18_infer", "encoder_query", "encoder_batch", "resnet50", "mobilenet_v2"
 ENGINES = {"int8": RUSHLIGHT, "float": RUSHLIGHT, "onnx": PYTORCH, "onnx_exact": PYTORCH}
@@ -79,12 +78,7 @@ def serve(name, engine):
     error = np.linalg.norm(np.asarray(step()) - expected) / np.linalg.norm(expected)
     kernel = torch._C._quantization.kernel_name() if engine == "int8" else ""
     print(json.dumps({"error": float(error), "kernel": kernel}), flush=True)
-    for _ in sys.stdin:
-        steps, began = 0, time.perf_counter()
-        while not steps or time.perf_counter() - began < TURN_SECONDS:
-            step()
-            steps += 1
-        print((time.perf_counter() - began) / steps, flush=True)
+    serve_turns(step)
 
 
 def compare(name):

@@ -19,6 +19,7 @@ import workloads
 from sides import PYTORCH, RUSHLIGHT
 from speed import answer
 from torch import nn
+from turns import serve_turns
 
 WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS
 SIDES = {"Rushlight": RUSHLIGHT, "PyTorch": PYTORCH}
@@ -83,12 +84,7 @@ def serve_sharing(name):
     step = eager_step(name)
     step()
     print(0, flush=True)
-    for _ in sys.stdin:
-        steps, began = 0, time.perf_counter()
-        while time.perf_counter() - began < SHARING_SECONDS:
-            step()
-            steps += 1
-        print((time.perf_counter() - began) / steps, flush=True)
+    serve_turns(step, SHARING_SECONDS)
 
 
 def serve_idling():
