@@ -8,8 +8,7 @@ class HostUnlocked {
   HostUnlocked();
   HostUnlocked(const HostUnlocked&) = delete;
   HostUnlocked& operator=(const HostUnlocked&) = delete;
-  // Python ends a daemon thread that asks for its lock during exit by unwinding the thread.
-  ~HostUnlocked() noexcept(false);
+  ~HostUnlocked();
 
  private:
   void* token_;

@@ -177,7 +177,7 @@ class ParallelRegion {
   ParallelRegion() { inside_pool = true; }
   ParallelRegion(const ParallelRegion&) = delete;
   ParallelRegion& operator=(const ParallelRegion&) = delete;
-  ~ParallelRegion() noexcept(false) { inside_pool = false; }
+  ~ParallelRegion() { inside_pool = false; }
 
  private:
   HostUnlocked unlocked_;
@@ -222,7 +222,7 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
 
 HostUnlocked::HostUnlocked() : token_(host_lock.release ? host_lock.release() : nullptr) {}
 
-HostUnlocked::~HostUnlocked() noexcept(false) {
+HostUnlocked::~HostUnlocked() {
   if (token_) host_lock.reacquire(token_);
 }
 
