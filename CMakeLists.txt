@@ -114,3 +114,5 @@ if(RUSHLIGHT_TESTS)
   add_executable(rushlight_tests ${test_sources})
   target_link_libraries(rushlight_tests PRIVATE rushlight GTest::gtest_main)
 endif()
+
+include(cmake/sanitize.cmake)
