@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 
 import pytest
 from hypothesis import settings
@@ -28,6 +29,15 @@ def pytest_addoption(parser):
     parser.addoption(
         "--self-check", action="store_true", help="hold the op table's PyTorch against itself"
     )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if re.search("thread|fork|worker", item.originalname):
+            item.add_marker("threaded")
+        if "RUSHLIGHT_SANITIZER" in os.environ and item.get_closest_marker("measures_memory"):
+            item.add_marker(pytest.mark.skip("a sanitizer changes how memory is used"))
 
 
 @pytest.fixture(scope="session")

@@ -18,6 +18,7 @@ import torch
 import rushlight
 
 MEMORY_CAP = 6 << 30
+SANITIZER = os.environ.get("RUSHLIGHT_SANITIZER")
 
 
 def leaf(t, *shape, dtype=None):
@@ -81,12 +82,18 @@ def refused(mistake, words=None):
         mistake(rushlight)
 
 
+def cap_memory():
+    # A sanitizer reserves terabytes of addresses, and has a cap of its own.
+    if not SANITIZER:
+        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+
+
 def run_child(script):
     """What a script prints, with Rushlight as `torch` and a cap on memory and time."""
     child = subprocess.run(
         [sys.executable, "-c", "import rushlight as torch\n" + textwrap.dedent(script)],
         env=os.environ | {"PYTHONPATH": str(Path(rushlight.__file__).parent.parent)},
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP)),
+        preexec_fn=cap_memory,
         capture_output=True,
         text=True,
         timeout=120,

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import rushlight
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -13,7 +15,7 @@ def test_the_page_is_current():
     environment = {k: v for k, v in os.environ.items() if not k.startswith("RUSHLIGHT_")}
     tool = subprocess.run(
         [sys.executable, ROOT / "tools/compatibility.py"],
-        env=environment | {"PYTHONPATH": str(ROOT / "python")},
+        env=environment | {"PYTHONPATH": str(Path(rushlight.__file__).parents[1])},
         capture_output=True,
         text=True,
         timeout=300,

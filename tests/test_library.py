@@ -8,6 +8,7 @@ import pytest
 
 import rushlight
 from rushlight import Tensor, library
+from tests.deploy.programs import BUILD
 from tests.programs import agrees, leaf, refused, run_child
 from tests.test_python_dispatch import Boxed, recorder
 
@@ -211,7 +212,7 @@ def test_the_manuals_cpp_operator_loads_into_python(tmp_path):
         const Op quiet = register_op(composite("demo::quiet(Tensor x) -> Tensor", quietly));
     """
     (tmp_path / "cube.cpp").write_text(source)
-    flags = ["-std=c++20", "-shared", "-fPIC", "-I", root / "src", "-I", root / "build"]
+    flags = ["-std=c++20", "-shared", "-fPIC", "-I", root / "src", "-I", BUILD]
     subprocess.run(
         ["c++", *flags, tmp_path / "cube.cpp", rushlight._C.__file__, "-o", library], check=True
     )

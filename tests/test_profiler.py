@@ -251,6 +251,7 @@ def test_a_ring_keeps_the_last_events(size):
     assert recorded.dropped_events == 5001 - size
 
 
+@pytest.mark.measures_memory
 def test_memory_is_fixed_in_a_ring_and_small_otherwise():
     grown = run_child("""
         import resource

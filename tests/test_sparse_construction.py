@@ -188,6 +188,7 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
 
 
 @pytest.mark.slow
+@pytest.mark.measures_memory
 def test_ten_million_entries_multiply_within_a_gibibyte():
     child = subprocess.run(
         [sys.executable, "-c", LARGE_PRODUCT], capture_output=True, text=True, check=False

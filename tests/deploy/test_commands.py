@@ -11,6 +11,7 @@ import rushlight as torch
 from rushlight.cli import main
 from tests.deploy.programs import BUILD, Several, classifier, finished
 from tests.deploy.runtime import assert_agree, session_for
+from tests.programs import SANITIZER
 
 RUNNER = BUILD / "rushlight-run"
 
@@ -51,7 +52,7 @@ def scores(x):
 
 
 def test_the_runner_is_small_and_needs_no_python():
-    assert RUNNER.stat().st_size < 15e6
+    assert SANITIZER or RUNNER.stat().st_size < 15e6
     assert "python" not in finished("ldd", RUNNER).stdout
     assert "usage" in finished(RUNNER, "--help").stdout and finished(RUNNER).returncode == 2
     assert "float32 (5, 3)" in finished(RUNNER, "cnn.pt", "x.npy", "--threads=1").stdout

@@ -240,6 +240,7 @@ def test_a_program_that_never_ends_a_step_is_cut_into_graphs():
     assert x.tolist() == [20000] * 2 and metrics.counter_value("TrimIrGraph") == 4
 
 
+@pytest.mark.measures_memory
 def test_a_result_that_is_never_read_lets_go_of_its_inputs():
     output = run_child("""
         batch, total = torch.ones(1 << 20), 0
