@@ -4,7 +4,8 @@
     frozen.py [MODEL ...]
 
 The sides take turns, and a time is the median of the turns. ONNX Runtime runs PyTorch's export.
-The share of the peak counts products as written, so Winograd's method can take it past 100%.
+The peak takes turns too. Its share counts products as written, so Winograd's method can take
+it past 100%.
 """
 
 import argparse
@@ -16,19 +17,15 @@ import subprocess
 import time
 import warnings
 
+import more_workloads
 import numpy as np
 import torch
 import workloads
 from sides import PYTORCH, RUSHLIGHT
-from speed import TURNS, answer, sample, turn
+from speed import SETTLE_SECONDS, TURN_SECONDS, TURNS, answer, sample, turn
 from torch import nn
 from turns import serve_turns
 from workloads import conv_norm
-
-
-class Skip(nn.Sequential):
-    def forward(self, x):
-        return x + super().forward(x)
 
 
 class Bottleneck(nn.Module):
@@ -47,32 +44,14 @@ class Bottleneck(nn.Module):
         return self.body(x).add_(self.skip(x)).relu_()
 
 
-def classifier(layers, channels):
-    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(channels, 1000)
-    return nn.Sequential(*layers, *head), torch.randn(1, 3, 224, 224)
-
-
 def resnet50():
     layers, inputs = [conv_norm(3, 64, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)], 64
     for width, count in (64, 3), (128, 4), (256, 6), (512, 3):
         for i in range(count):
             layers.append(Bottleneck(inputs, width, 2 if i == 0 and width > 64 else 1))
             inputs = 4 * width
-    return classifier(layers, inputs)
-
-
-def mobilenet_v2():
-    layers, inputs = [conv_norm(3, 32, 3, 2), nn.ReLU6(True)], 32
-    stages = (16, 1, 1), (24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)
-    for outputs, count, first_stride in stages:
-        for stride in [first_stride] + [1] * (count - 1):
-            wide = inputs if outputs == 16 else 6 * inputs
-            widen = [conv_norm(inputs, wide, 1, 1), nn.ReLU6(True)] if wide > inputs else []
-            depthwise = nn.Conv2d(wide, wide, 3, stride, 1, groups=wide, bias=False)
-            rest = nn.BatchNorm2d(wide), nn.ReLU6(True), conv_norm(wide, outputs, 1, 1)
-            layers.append((Skip if inputs == outputs else nn.Sequential)(*widen, depthwise, *rest))
-            inputs = outputs
-    return classifier([*layers, conv_norm(inputs, 1280, 1, 1), nn.ReLU6(True)], 1280)
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(inputs, 1000)
+    return nn.Sequential(*layers, *head), torch.randn(1, 3, 224, 224)
 
 
 class Patches(nn.Conv2d):
@@ -89,15 +68,16 @@ def vit_small():
 def from_workload(name):
     def build():
         found = []
-        workloads.WORKLOADS[name][0](lambda model, inputs: found.extend([model, *inputs]))
+        WORKLOADS[name][0](lambda model, inputs: found.extend([model, *inputs]))
         return found
 
     return build
 
 
-TUNED = "policy_infer", "resnet18_infer", "encoder_query", "encoder_batch"
-MODELS = {name: from_workload(name) for name in TUNED}
-MODELS |= {build.__name__: build for build in (resnet50, mobilenet_v2, vit_small)}
+WORKLOADS = workloads.WORKLOADS | more_workloads.WORKLOADS
+INFERRING = "policy_infer", "resnet18_infer", "encoder_query", "encoder_batch", "mobile_infer"
+MODELS = {name: from_workload(name) for name in INFERRING}
+MODELS |= {build.__name__: build for build in (resnet50, vit_small)}
 
 
 def count_flops(model, x):
@@ -117,13 +97,14 @@ def count_flops(model, x):
 
 
 def peak_flops():
-    """The best rate of a large product, which stands in for the multipliers' peak."""
-    a, best = torch.rand(1536, 1536), float("inf")
-    for _ in range(20):
-        began = time.perf_counter()
-        a @ a
-        best = min(best, time.perf_counter() - began)
-    return 2 * len(a) ** 3 / best
+    """The rate of multiply-adds in registers over a turn, since the machine's speed drifts."""
+    from rushlight._C import _spin_multipliers
+
+    time.sleep(SETTLE_SECONDS)
+    flops, began = 0, time.perf_counter()
+    while time.perf_counter() - began < TURN_SECONDS:
+        flops += _spin_multipliers(1 << 22)
+    return flops / (time.perf_counter() - began)
 
 
 def onnx_runtime_step(model, x):
@@ -156,7 +137,7 @@ def serve(name, engine):
     serve_turns(step)
 
 
-def compare(name, peak):
+def compare(name):
     with contextlib.ExitStack() as stack:
         sides, reports = [], []
         for python, engine in (RUSHLIGHT, "frozen"), (PYTORCH, "frozen"), (PYTORCH, "onnx"):
@@ -169,12 +150,12 @@ def compare(name, peak):
             np.testing.assert_allclose(
                 report["result"], expected, 1e-3, 2e-4 * np.abs(expected).max()
             )
-        turns = [[turn(side) for side in sides] for _ in range(TURNS)]
-    ours, theirs, onnx = map(statistics.median, zip(*turns, strict=True))
+        turns = [[peak_flops(), *map(turn, sides)] for _ in range(TURNS)]
+    peak, ours, theirs, onnx = map(statistics.median, zip(*turns, strict=True))
     print(
         f"{name:16} {1e3 * ours:9.3f} {1e3 * theirs:9.3f} {1e3 * onnx:9.3f} {theirs / ours:7.2f}x"
         f" {onnx / ours:7.2f}x {reports[0]['flops'] / ours / peak:7.0%}"
-        f" {reports[0]['freeze']:8.3f} {reports[1]['freeze']:8.3f}",
+        f" {reports[0]['freeze']:8.3f} {reports[1]['freeze']:8.3f} {peak / 1e9:8.0f}",
         flush=True,
     )
 
@@ -182,20 +163,16 @@ def compare(name, peak):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MODEL", help=", ".join(MODELS))
-    parser.add_argument("--peak", type=float, help="the FMA peak in GFLOP/s, if it is known")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
         return serve(args.names[0], args.serve)
-    peak = 1e9 * args.peak if args.peak else peak_flops()
-    source = "as given" if args.peak else "the rate of a large product"
-    print(f"The peak is taken as {peak / 1e9:.0f} GFLOP/s, {source}.")
     print(
         f"{'':16} {'ours ms':>9} {'torch ms':>9} {'ORT ms':>9} {'vs torch':>8} {'vs ORT':>8}"
-        f" {'of peak':>7} trace and freeze s"
+        f" {'of peak':>7} trace and freeze s   peak GFLOP/s"
     )
     for name in args.names or MODELS:
-        compare(name, peak)
+        compare(name)
 
 
 if __name__ == "__main__":

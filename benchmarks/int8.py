@@ -25,7 +25,7 @@ from sides import PYTORCH, RUSHLIGHT
 from speed import TURNS, answer, turn
 from turns import serve_turns
 
-NAMES = "resnet18_infer", "encoder_query", "encoder_batch", "resnet50", "mobilenet_v2"
+NAMES = "resnet18_infer", "encoder_query", "encoder_batch", "resnet50", "mobile_infer"
 ENGINES = {"int8": RUSHLIGHT, "float": RUSHLIGHT, "onnx": PYTORCH, "onnx_exact": PYTORCH}
 
 

@@ -5,16 +5,6 @@ import torch.nn.functional as F
 from torch import nn
 from workloads import inference, training
 
-WORKLOADS = {}
-
-
-def workload(*modes):
-    def register(build):
-        WORKLOADS[build.__name__] = (build, modes)
-        return build
-
-    return register
-
 
 def conv_block(channels_in, channels_out, size, stride=1, groups=1, activation=nn.ReLU6):
     conv = nn.Conv2d(channels_in, channels_out, size, stride, size // 2, groups=groups, bias=False)
@@ -36,7 +26,6 @@ class InvertedResidual(nn.Module):
         return x + self.body(x) if self.has_skip else self.body(x)
 
 
-@workload("eager", "trace")
 def mobile_infer(wrap):
     """MobileNetV2, which is mostly depthwise and 1x1 convolutions."""
     layers, width = [conv_block(3, 32, 3, 2)], 32
@@ -74,14 +63,12 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-@workload("eager")
 def unet_train(wrap):
     net, x, y = UNet([16, 32, 64, 128]), torch.randn(4, 3, 64, 64), torch.randint(4, (4, 64, 64))
     optimizer = torch.optim.SGD(net.parameters(), 1e-4, momentum=0.9)
     return training(net, optimizer, lambda m: F.cross_entropy(m(x), y))
 
 
-@workload("eager")
 def nn_lstm_train(wrap):
     net = nn.ModuleList([nn.Embedding(1000, 128), nn.LSTM(128, 256, 2), nn.Linear(256, 1000)])
     tokens = torch.randint(1000, (36, 20))
@@ -95,7 +82,6 @@ def nn_lstm_train(wrap):
     return training(net, torch.optim.SGD(net.parameters(), 1e-3), loss)
 
 
-@workload("eager")
 def graph_train(wrap):
     """A sparse graph convolution, then messages gathered and scattered along 100,000 edges."""
     nodes = 10_000
@@ -118,7 +104,6 @@ def graph_train(wrap):
     return training(net, torch.optim.Adam(net.parameters(), 1e-5), loss)
 
 
-@workload("eager")
 def recommender_train(wrap):
     """Eight large tables with sparse gradients, and the dot products between their outputs."""
     batch, features = 512, 8
@@ -169,7 +154,6 @@ class DecoderBlock(nn.Module):
         return x + self.down(F.silu(gate) * value)
 
 
-@workload("eager")
 def decode(wrap):
     """32 tokens, one at a time, with a cache of keys and values."""
     embed, head = nn.Embedding(4000, 384), nn.Linear(384, 4000)
@@ -188,7 +172,6 @@ def decode(wrap):
     return step
 
 
-@workload("eager")
 def simulate(wrap):
     """In float64: 400 bodies under gravity, and a field that diffuses."""
     start, field = (
@@ -209,3 +192,9 @@ def simulate(wrap):
         return torch.cat([speed.flatten(), heat[0]])
 
     return step
+
+
+WORKLOADS = {"mobile_infer": (mobile_infer, ("eager", "trace"))} | {
+    build.__name__: (build, ("eager",))
+    for build in (unet_train, nn_lstm_train, graph_train, recommender_train, decode, simulate)
+}

@@ -61,7 +61,9 @@ def table_of(groups, onnx, least):
             against = f"{onnx[name][4]:.2f}×" if name in onnx else ""
             lines.append([f"`{name}`", *times, against, f"{least[name] / ours:.0%}"])
         ratios = [[row[2] for row in group.get(mode, {}).values()] for mode in MODES]
-        means = [f"**{statistics.geometric_mean(each):.1f}×**" if each else "" for each in ratios]
+        means = [
+            f"**{statistics.geometric_mean(each):.1f}×**" if each[1:] else "" for each in ratios
+        ]
         lines.append(["Geometric mean", *means, "", ""])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
@@ -96,9 +98,9 @@ def main():
     limits = json.loads(output_of("limits", reuse, "limits.py"))
     groups = [
         {mode: speeds("workloads", mode, reuse) for mode in MODES},
-        {"eager": speeds("more_workloads", "eager", reuse)},
+        {mode: speeds("more_workloads", mode, reuse) for mode in ("eager", "trace")},
     ]
-    onnx = rows_of(output_of("frozen", reuse, "frozen.py", "--peak", str(limits["gflops"])))
+    onnx = rows_of(output_of("frozen", reuse, "frozen.py"))
     draw(groups, PAGE.with_suffix(".svg"))
     generated = (
         f"{table_of(groups, onnx, limits['least'])}\n\n"
