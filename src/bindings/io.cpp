@@ -96,6 +96,16 @@ StorageObject read_storage(const io::Source& source, int64_t offset, int64_t cou
   return read;
 }
 
+// Unlike Tensor.set_, this never grows the storage.
+Tensor tensor_on_stored(const StorageObject& on, DType dtype, const std::vector<int64_t>& sizes,
+                        const std::vector<int64_t>& strides, int64_t offset) {
+  // Only a storage that is part of another can start anywhere.
+  const auto address =
+      reinterpret_cast<uintptr_t>(on.storage->resizable() ? nullptr : on.storage->data());
+  check(address % size_of(real_dtype(dtype)) == 0, "the storage is not aligned for {}", dtype);
+  return tensor_on(on.storage, dtype, sizes, strides, offset);
+}
+
 void bind_source(nb::module_& module) {
   using Self = const SourceObject&;
   nb::class_<SourceObject>(module, "Source")
@@ -161,6 +171,12 @@ void bind_io(nb::module_& parent) {
   nb::module_ module = parent.def_submodule("_io");
   bind_source(module);
   bind_archive(module);
+  nb::class_<io::Allowance>(module, "Allowance")
+      .def(nb::init<>())
+      .def("earn", &io::Allowance::earn)
+      .def("spend", &io::Allowance::spend)
+      .def("spend_on", spend_on, "value"_a.none());
+  module.def("check_stored_rank", io::check_stored_rank);
   module.def("write_parts", write_parts);
   module.def("unpickle", [](const nb::bytes& pickle, nb::handle policy) {
     return unpickle(*io::open_memory(view_of(pickle)), 0, policy).first;
@@ -176,11 +192,7 @@ void bind_io(nb::module_& parent) {
   module.def("storage_from_bytes", [](const nb::bytes& bytes) {
     return read_storage(*io::open_memory(view_of(bytes)), 0, static_cast<int64_t>(bytes.size()));
   });
-  // Unlike Tensor.set_, this never grows the storage.
-  module.def("tensor_on",
-             [](const StorageObject& on, DType dtype, const std::vector<int64_t>& sizes,
-                const std::vector<int64_t>& strides,
-                int64_t offset) { return tensor_on(on.storage, dtype, sizes, strides, offset); });
+  module.def("tensor_on", tensor_on_stored);
 }
 
 }  // namespace rushlight::python

@@ -2,6 +2,8 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "core/small_vector.h"
+
 namespace rushlight::python {
 namespace {
 
@@ -10,7 +12,8 @@ using namespace nb::literals;
 // A value is an index into the list of all that were made.
 class ObjectBuilder final : public io::PickleBuilder {
  public:
-  explicit ObjectBuilder(nb::handle policy) : policy_(policy) {}
+  ObjectBuilder(nb::handle policy, io::Allowance& allowance)
+      : policy_(policy), allowance_(allowance) {}
 
   nb::handle at(Value value) const { return PyList_GET_ITEM(made_.ptr(), value); }
 
@@ -34,11 +37,17 @@ class ObjectBuilder final : public io::PickleBuilder {
     if (kind == Container::Dict) return keep(nb::dict());
     if (kind == Container::Set) return keep(nb::set());
     const nb::object tuple = tuple_of(items);
+    if (kind == Container::FrozenSet) spend_on(allowance_, tuple);
     return keep(kind == Container::Tuple ? tuple : owned(PyFrozenSet_New(tuple.ptr())));
   }
 
   void extend(Container kind, Value target, Values items) override {
     const nb::handle to = at(target);
+    // Keys are hashed and compared anew each time that they are used.
+    const int64_t step = kind == Container::Dict ? 2 : 1;
+    for (int64_t i = 0; kind != Container::List && i < items.size(); i += step) {
+      spend_on(allowance_, at(items[i]));
+    }
     if (kind == Container::List && PyList_CheckExact(to.ptr())) {
       for (const Value item : items) nb::borrow<nb::list>(to).append(at(item));
     } else if (kind == Container::Set && PySet_CheckExact(to.ptr())) {
@@ -82,14 +91,56 @@ class ObjectBuilder final : public io::PickleBuilder {
   }
 
   nb::handle policy_;
+  io::Allowance& allowance_;
   nb::list made_;
 };
 
+// Of a string, bytes or a large integer.
+int64_t items_in_leaf(PyObject* leaf) {
+  constexpr int64_t kBytesPerItem = 16;
+  if (PyUnicode_Check(leaf)) return PyUnicode_GET_LENGTH(leaf) / kBytesPerItem;
+  // Each byte of these can become an item of a container.
+  if (PyBytes_Check(leaf) || PyByteArray_Check(leaf)) return PyObject_Size(leaf);
+  int overflow = 0;
+  if (PyLong_Check(leaf)) PyLong_AsLongLongAndOverflow(leaf, &overflow);
+  if (overflow == 0) return 0;
+  return nb::cast<int64_t>(nb::handle(leaf).attr("bit_length")()) / 8 / kBytesPerItem;
+}
+
 }  // namespace
+
+void spend_on(io::Allowance& allowance, nb::handle value) {
+  SmallVector<PyObject*, 16> pending{value.ptr()};
+  const auto add = [&](PyObject* part) {
+    allowance.spend(1);
+    pending.push_back(part);
+  };
+  while (!pending.empty()) {
+    PyObject* part = pending.back();
+    pending.pop_back();
+    if (PyTuple_Check(part) || PyList_Check(part)) {
+      for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(part); ++i) {
+        add(PySequence_Fast_GET_ITEM(part, i));
+      }
+    } else if (PyDict_Check(part)) {
+      for (const auto [key, item] : nb::borrow<nb::dict>(part)) {
+        add(key.ptr());
+        add(item.ptr());
+      }
+    } else if (PyAnySet_CheckExact(part)) {
+      for (const nb::handle item : nb::handle(part)) add(item.ptr());
+    } else {
+      allowance.spend(items_in_leaf(part));
+    }
+  }
+}
 
 std::pair<nb::object, int64_t> unpickle(const io::Source& source, int64_t offset,
                                         nb::handle policy) {
-  ObjectBuilder builder(policy);
+  const nb::object held = policy.attr("allowance");
+  auto& allowance = nb::cast<io::Allowance&>(held);
+  allowance.earn(std::max<int64_t>(source.size() - offset, 0));
+  ObjectBuilder builder(policy, allowance);
   const io::Unpickled result = io::unpickle(source, offset, builder);
   return {nb::borrow(builder.at(result.value)), result.end};
 }

@@ -101,6 +101,8 @@ Value parse_default(const Parameter& parameter) {
     case ArgType::Floats:
       return parse_list<double>(text, parameter.fixed_length);
     case ArgType::String:
+      check(text.size() >= 2 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0],
+            "the default {} is not a string in quotes", text);
       return Value(text.substr(1, text.size() - 2));
     case ArgType::DType:
       return Value(parse_name<DType>(text, kDTypeCount));

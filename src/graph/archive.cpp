@@ -1,7 +1,10 @@
 #include "graph/archive.h"
 
+#include <algorithm>
+#include <array>
 #include <unordered_map>
 
+#include "graph/limits.h"
 #include "graph/node_kinds.h"
 #include "graph/stored_tensors.h"
 #include "graph/text.h"
@@ -14,7 +17,30 @@ constexpr std::string_view kVersionRecord = "rushlight_version";
 constexpr std::string_view kEntriesRecord = "entries";
 constexpr std::string_view kExtraFolder = "extra/";
 
+// An editor may have changed the ends of the lines.
+std::string_view without_final_space(std::string_view text) {
+  return text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+}
+
 std::string graph_record(int64_t entry) { return format_text("graphs/{}", entry); }
+
+// These trust the passes that make them, and may change from one release to the next.
+void check_no_plan(const Graph& graph) {
+  constexpr auto kOfPlans = std::to_array<std::string_view>(
+      {"prim::Attention", "prim::AutogradAdd", "prim::AutogradAnyNonZero", "prim::AutogradZero",
+       "prim::ConformGradient", "prim::DifferentiableGraph", "prim::FusedKernel",
+       "prim::FusionGroup", "prim::GradientOf", "prim::IsRowMajor", "prim::Outline",
+       "prim::PackedConvolution", "prim::PackedLinear", "prim::ToRowMajor"});
+  for (const Node* node : graph.block().all_nodes()) {
+    check(std::ranges::find(kOfPlans, node->kind()) == kOfPlans.end(),
+          "an archive cannot hold {}, which belongs in an optimised plan", node->kind());
+  }
+}
+
+bool suits(const Datum& value, Object::Role role) {
+  if (role == Object::Role::Plain || value.is_none()) return true;
+  return role == Object::Role::Module ? value.is(DatumKind::Object) : value.is_tensor();
+}
 
 // Entries refer only to earlier ones, so a reader meets no cycle and needs no recursion.
 class Writer {
@@ -45,6 +71,7 @@ class Writer {
           "cannot save a call to the Python function {}: script it, or mark it with jit.unused\n{}",
           node->get("name"), describe_place(*node));
     }
+    check_no_plan(graph);
     return stored_text(graph, [this](const Datum& part) { return number_of(part); });
   }
 
@@ -84,7 +111,7 @@ class Reader {
 
   Ref<Object> read_all() {
     const std::string text = zip_.read(folder_ + std::string(kEntriesRecord));
-    for (std::string_view rest = text; !rest.empty();) {
+    for (std::string_view rest = without_final_space(text); !rest.empty();) {
       const std::string_view line = rest.substr(0, rest.find('\n'));
       rest.remove_prefix(std::min(line.size() + 1, rest.size()));
       try {
@@ -117,11 +144,15 @@ class Reader {
       const int64_t role = own[2].integer();
       check(role >= 0 && role <= static_cast<int>(Object::Role::Module), "there is no role {}",
             role);
+      check(suits(own[3], static_cast<Object::Role>(role)),
+            "the value of '{}' does not suit the role {}", own[0].text(), role);
       object->add(
           {own[0].text(), parse_type(own[1].text()), static_cast<Object::Role>(role), own[3]});
     }
     for (const Datum& method : fields[3].items()) {
       const Data& own = fields_of(method, 3);
+      check(!own[1].graph()->inputs().empty(), "the method '{}' does not take its object",
+            own[0].text());
       object->methods[own[0].text()] =
           std::make_shared<Routine>(own[0].text(), own[1].graph(), own[2].items());
     }
@@ -135,8 +166,11 @@ class Reader {
     if (kind != "graph") return storages_.tensor_from(entry);
     const std::string record = graph_record(std::ssize(entries_));
     try {
-      return parse_stored_graph(zip_.read(folder_ + record),
-                                [this](int64_t n) { return this->entry(n); });
+      const std::shared_ptr<Graph> graph = parse_stored_graph(
+          zip_.read(folder_ + record), [this](int64_t n) { return this->entry(n); });
+      check_no_plan(*graph);
+      limit_.enforce(*graph);
+      return graph;
     } catch (const Error& error) {
       fail("in '{}', {}", record, error.what());
     }
@@ -146,6 +180,7 @@ class Reader {
   std::string folder_;
   TensorReader storages_;
   Data entries_;
+  SizeLimit limit_;
   // How deep each entry refers, and how deep the one being read does so far.
   std::vector<int> depths_;
   int depth_ = 0;
@@ -154,19 +189,22 @@ class Reader {
 // Empty, unless somebody has unzipped the archive and zipped its folder.
 std::string folder_of(const io::ZipReader& zip) {
   if (zip.records().contains(kVersionRecord)) return {};
+  bool is_pytorchs = false;
   for (const auto& record : zip.records()) {
     const std::string& name = record.first;
     const std::string folder = name.substr(0, name.rfind('/') + 1);
     if (name.substr(folder.size()) == kVersionRecord) return folder;
-    check(!name.ends_with("/constants.pkl"),
-          "this is an archive of PyTorch's, which only Python can read: open it with "
-          "rushlight.jit.load, and save it again");
+    is_pytorchs |= name.substr(folder.size()) == "constants.pkl";
   }
+  check(!is_pytorchs,
+        "this is an archive of PyTorch's, which only Python can read: open it with "
+        "rushlight.jit.load, and save it again");
   fail("this zip file is no saved module: if it is a checkpoint, open it with torch.load");
 }
 
-void check_version(const std::string& version) {
-  check(version == format_text("{}\n", kArchiveVersion),
+void check_version(std::string_view version) {
+  if (version.starts_with("\xEF\xBB\xBF")) version.remove_prefix(3);
+  check(without_final_space(version) == std::to_string(kArchiveVersion),
         "the archive has format version {}, but this Rushlight reads up to {}: upgrade it",
         version.substr(0, std::min<size_t>(version.find('\n'), 20)), kArchiveVersion);
 }

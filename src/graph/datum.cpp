@@ -21,26 +21,38 @@ struct Box final : RefCounted {
   T value;
 };
 
-// A loop can nest lists without limit, so those that die together are emptied without recursion.
-template <>
-struct Box<Data> final : RefCounted {
-  explicit Box(Data contents) : value(std::move(contents)) {}
-  ~Box() override {
-    while (!value.empty()) {
-      const Datum item = std::move(value.back());
-      value.pop_back();
-      if (!item.is(DatumKind::List) && !item.is(DatumKind::Tuple)) continue;
-      if (static_cast<const RefCounted*>(item.identity())->use_count() > 1) continue;
-      for (Datum& inner : item.items()) value.push_back(std::move(inner));
-      item.items().clear();
+// A loop can nest lists, dicts, objects and futures without limit. So one that dies while another
+// is being freed waits its turn, and nothing recurses.
+class Nestable : public RefCounted {
+  void destroy() final {
+    if (waiting) {
+      next_ = std::exchange(*waiting, this);
+      return;
     }
+    Nestable* first = this;
+    waiting = &first;
+    while (first) delete std::exchange(first, first->next_);
+    waiting = nullptr;
   }
-  Data value;
+
+  static inline constinit thread_local Nestable** waiting = nullptr;
+  Nestable* next_ = nullptr;
+};
+
+template <class T>
+struct Nest final : Nestable {
+  explicit Nest(T contents) : value(std::move(contents)) {}
+  T value;
 };
 
 template <class T>
 Ref<RefCounted> boxed(T value) {
   return make_ref<Box<T>>(std::move(value));
+}
+
+template <class T>
+Ref<RefCounted> nested(T value) {
+  return make_ref<Nest<T>>(std::move(value));
 }
 
 constexpr std::array kKindNames{"None",        "a tensor",  "a bool",   "an int",
@@ -109,13 +121,13 @@ Datum::Datum(const Scalar& value) {
 
 Datum::Datum(std::string text) : Datum(DatumKind::String, boxed(std::move(text))) {}
 Datum::Datum(Device device) : kind_(DatumKind::Device), integer_(std::bit_cast<uint16_t>(device)) {}
-Datum::Datum(Ref<Dict> dict) : Datum(DatumKind::Dict, std::move(dict)) {}
-Datum::Datum(Ref<Future> future) : Datum(DatumKind::Future, std::move(future)) {}
-Datum::Datum(Ref<Object> object) : Datum(DatumKind::Object, std::move(object)) {}
-Datum::Datum(std::shared_ptr<Graph> graph) : Datum(DatumKind::Graph, boxed(std::move(graph))) {}
+Datum::Datum(Ref<Dict> dict) : Datum(DatumKind::Dict, nested(std::move(dict))) {}
+Datum::Datum(Ref<Future> future) : Datum(DatumKind::Future, nested(std::move(future))) {}
+Datum::Datum(Ref<Object> object) : Datum(DatumKind::Object, nested(std::move(object))) {}
+Datum::Datum(std::shared_ptr<Graph> graph) : Datum(DatumKind::Graph, nested(std::move(graph))) {}
 
-Datum Datum::list(Data items) { return {DatumKind::List, boxed(std::move(items))}; }
-Datum Datum::tuple(Data items) { return {DatumKind::Tuple, boxed(std::move(items))}; }
+Datum Datum::list(Data items) { return {DatumKind::List, nested(std::move(items))}; }
+Datum Datum::tuple(Data items) { return {DatumKind::Tuple, nested(std::move(items))}; }
 Datum Datum::ints(Ints values) { return list({values.begin(), values.end()}); }
 Datum Datum::tensors(Tensors values) { return list({values.begin(), values.end()}); }
 Datum Datum::opaque(Ref<RefCounted> object) { return {DatumKind::Opaque, std::move(object)}; }
@@ -156,7 +168,7 @@ Generator& Datum::generator() const {
 }
 
 Data& Datum::items() const {
-  return shared_as<Box<Data>>(is(DatumKind::Tuple) ? kind_ : DatumKind::List, "a list or a tuple")
+  return shared_as<Nest<Data>>(is(DatumKind::Tuple) ? kind_ : DatumKind::List, "a list or a tuple")
       .value;
 }
 
@@ -173,19 +185,26 @@ std::vector<Tensor> Datum::tensors() const {
   return values;
 }
 
-Dict& Datum::dict() const { return shared_as<Dict>(DatumKind::Dict, "a dict"); }
-Future& Datum::future() const { return shared_as<Future>(DatumKind::Future, "a future"); }
-Object& Datum::object() const { return shared_as<Object>(DatumKind::Object, "an object"); }
+Dict& Datum::dict() const { return *shared_as<Nest<Ref<Dict>>>(DatumKind::Dict, "a dict").value; }
+Future& Datum::future() const {
+  return *shared_as<Nest<Ref<Future>>>(DatumKind::Future, "a future").value;
+}
+Object& Datum::object() const {
+  return *shared_as<Nest<Ref<Object>>>(DatumKind::Object, "an object").value;
+}
 RefCounted& Datum::opaque() const {
   return shared_as<RefCounted>(DatumKind::Opaque, "an opaque value");
 }
 
 const std::shared_ptr<Graph>& Datum::graph() const {
-  return shared_as<Box<std::shared_ptr<Graph>>>(DatumKind::Graph, "a graph").value;
+  return shared_as<Nest<std::shared_ptr<Graph>>>(DatumKind::Graph, "a graph").value;
 }
 
 const void* Datum::identity() const {
   if (is_tensor()) return tensor_.impl();
+  if (is(DatumKind::Dict)) return &dict();
+  if (is(DatumKind::Future)) return &future();
+  if (is(DatumKind::Object)) return &object();
   if (is(DatumKind::Graph)) return graph().get();
   if (is(DatumKind::Generator)) return &generator();
   return kind_ >= DatumKind::List ? shared_.get() : nullptr;

@@ -47,13 +47,14 @@ Operation plain(const Node& node) {
 
 // Each run gets its own lists and dicts, which it may change.
 Datum fresh_copy(const Datum& constant) {
+  if (constant.kind() < DatumKind::List || constant.kind() > DatumKind::Dict) return constant;
+  const Descent descent;
   if (constant.is(DatumKind::Dict)) {
     auto copy = make_ref<Dict>();
     for (const Dict::Entry& entry : constant.dict().entries())
       copy->set(entry.first, fresh_copy(entry.second));
     return copy;
   }
-  if (!constant.is(DatumKind::List) && !constant.is(DatumKind::Tuple)) return constant;
   Data items = constant.items();
   for (Datum& item : items) item = fresh_copy(item);
   return constant.is(DatumKind::List) ? Datum::list(std::move(items))
@@ -222,7 +223,8 @@ Host& host() {
 }
 
 Descent::Descent() {
-  check(depth < kMaxNesting, "calls or containers are nested more than {} deep", kMaxNesting);
+  check(depth < kMaxNesting, "calls, blocks or containers are nested more than {} deep",
+        kMaxNesting);
   ++depth;
 }
 

@@ -1,12 +1,16 @@
 // From a graph's text to the graph.
 #include <unordered_map>
 
+#include "graph/limits.h"
 #include "graph/scanner.h"
 #include "graph/text.h"
 #include "ops/ops.h"
 
 namespace rushlight::graph {
 namespace {
+
+// They are found by a search from the first.
+constexpr size_t kMostAttributes = 256;
 
 // The text writes a bool as 0 or 1 and a device as a string, and leaves the rest to the type.
 Datum as_constant_of(const Datum& written, const Type& type) {
@@ -28,17 +32,18 @@ class Parser {
 
   std::shared_ptr<Graph> parse() {
     std::shared_ptr<Graph> top = graph();
-    while (scanner_.accept_word("with")) {
+    // In an archive, subgraphs are entries of their own.
+    while (!is_stored_ && scanner_.accept_word("with")) {
       const auto found = awaiting_subgraph_.find(scanner_.qualified_name());
       if (found == awaiting_subgraph_.end()) scanner_.fail_here("no node has this subgraph");
-      const auto [node, depth] = found->second;
-      if (depth >= kMaxNesting) scanner_.fail_here("subgraphs are nested too deep");
+      Node* node = found->second;
       awaiting_subgraph_.erase(found);
-      subgraph_depth_ = depth + 1;
       scanner_.expect("=");
       node->set(node->is("prim::CallFunction") ? "callee" : "Subgraph", graph());
     }
     scanner_.expect_end();
+    // An archive measures all its graphs together.
+    if (!is_stored_) SizeLimit().enforce(*top);
     return top;
   }
 
@@ -104,7 +109,10 @@ class Parser {
         written.starts_with("prim::") && written[stem] == '_' && stem + 1 < written.size();
     Node* node =
         into.return_node()->graph().create(has_subgraph ? written.substr(0, stem) : written);
-    if (has_subgraph) awaiting_subgraph_[written] = {node, subgraph_depth_};
+    if (node->is("prim::Param") || node->is("prim::Return")) {
+      scanner_.fail_here(format_text("{} stands only for the ends of a block", node->kind()));
+    }
+    if (has_subgraph) awaiting_subgraph_[written] = node;
     return node->move_before(into.return_node());
   }
 
@@ -117,6 +125,9 @@ class Parser {
         const std::string name = scanner_.name();
         scanner_.expect("=");
         parsed.set(name, scanner_.literal());
+        if (parsed.attributes().size() > kMostAttributes) {
+          scanner_.fail_here(format_text("a node has at most {} attributes", kMostAttributes));
+        }
       });
     }
     inputs_of(parsed);
@@ -158,9 +169,8 @@ class Parser {
 
   Scanner scanner_;
   bool is_stored_;
-  int subgraph_depth_ = 0;
   std::unordered_map<std::string, Value*> values_;
-  std::unordered_map<std::string, std::pair<Node*, int>> awaiting_subgraph_;
+  std::unordered_map<std::string, Node*> awaiting_subgraph_;
 };
 
 }  // namespace

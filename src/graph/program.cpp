@@ -165,6 +165,8 @@ class Frame {
   }
 
   void run_blocks(const Instruction& instruction) {
+    // Blocks and calls nest on the same stack.
+    const Descent descent;
     const Registers& inputs = instruction.inputs;
     SmallVector<Datum, 4> values;
     if (instruction.blocks.size() == 2) {
@@ -175,7 +177,7 @@ class Frame {
       const int64_t trips = registers_[inputs[0]].integer();
       for (int64_t i = 1; i < inputs.size(); ++i) values.push_back(registers_[inputs[i]]);
       for (int64_t trip = 0; trip < trips && values[0].boolean(); ++trip) {
-        if ((trip + 1) % kTripsBetweenPolls == 0) poll_interrupt();
+        if (++trips_ % kTripsBetweenPolls == 0) poll_interrupt();
         values[0] = trip;
         run(instruction.blocks[0], values);
       }
@@ -188,6 +190,8 @@ class Frame {
   const std::vector<int>& ids_;
   const Program::Watcher* watcher_;
   SmallVector<Datum, 16> registers_;
+  // Of all loops together, since short ones inside one another are long.
+  int64_t trips_ = 0;
 };
 
 }  // namespace

@@ -20,12 +20,28 @@ Datum sparse_entry(const Tensor& tensor) {
                        tensor.requires_grad()});
 }
 
-Tensor sparse_from(const Data& fields) {
+Dims stored_sizes(const Datum& field) {
+  io::check_stored_rank(std::ssize(field.items()));
+  return field.ints();
+}
+
+const Tensor& dense_part(const Datum& field) {
+  const Tensor& part = field.tensor();
+  check(!part.is_sparse() && !part.is_quantized(),
+        "the parts of a sparse or quantized tensor must be plain tensors");
+  return part;
+}
+
+Tensor sparse_from(const Data& fields, io::Allowance& allowance) {
   Options options;
   options.layout = layout_coded(fields[1].integer());
   const bool is_coo = options.layout == Layout::SparseCoo;
   const Data& parts = fields_of(fields[3], is_coo ? 2 : 3);
-  const Dims sizes = fields[2].ints();
+  const Dims sizes = stored_sizes(fields[2]);
+  dense_part(parts.back());
+  for (const Datum& indices : Span<Datum>(parts).drop_last()) {
+    allowance.spend(dense_part(indices).numel());
+  }
   Tensor tensor =
       is_coo ? _sparse_coo_tensor_unsafe(parts[0].tensor(), parts[1].tensor(), sizes, options)
              : sparse_compressed_tensor(parts[0].tensor(), parts[1].tensor(), parts[2].tensor(),
@@ -49,7 +65,7 @@ Datum quantized_entry(const Tensor& tensor) {
                        is_symmetric ? Datum() : Datum(p.zero_points), p.axis, false});
 }
 
-Tensor quantized_from(const Data& fields) {
+Tensor quantized_from(const Data& fields, io::Allowance& allowance) {
   const Tensor& integers = fields[1].tensor();
   check(integers.layers() == 0, "the integers of a quantized tensor must be a plain tensor");
   if (fields[4].is_none()) {
@@ -59,9 +75,10 @@ Tensor quantized_from(const Data& fields) {
   }
   const Tensor& scales = fields[2].tensor();
   check(scales.is_contiguous() && scales.layers() == 0, "the scales must be a plain tensor");
+  allowance.spend(scales.numel());
   const Tensor zero_points = fields[3].is_none()
                                  ? broadcast_zeros(scales.sizes(), scales.options(DType::Int64))
-                                 : fields[3].tensor();
+                                 : dense_part(fields[3]);
   return quantized::with_parameters(
       integers, quantized::checked_per_channel(scales, zero_points, fields[4].integer(),
                                                integers.sizes(), integers.dtype()));
@@ -86,6 +103,7 @@ int64_t TensorWriter::number_of(const Ref<Storage>& storage) {
 }
 
 Datum TensorWriter::entry_for(const Tensor& tensor) {
+  io::check_stored_rank(tensor.dim());
   if (tensor.is_sparse()) return sparse_entry(tensor);
   if (tensor.is_quantized()) return quantized_entry(tensor);
   check<ErrorKind::NotImplemented>(
@@ -100,15 +118,18 @@ Tensor TensorReader::tensor_from(const Datum& entry) {
   const std::string& kind = entry.items()[0].text();
   Tensor tensor;
   if (kind == "sparse") {
-    tensor = sparse_from(fields_of(entry, 5));
+    tensor = sparse_from(fields_of(entry, 5), allowance_);
   } else if (kind == "quantized") {
-    tensor = quantized_from(fields_of(entry, 6));
+    tensor = quantized_from(fields_of(entry, 6), allowance_);
   } else {
     check(kind == "tensor", "there is no entry of the kind '{}'", kind);
     const Data& fields = fields_of(entry, 7);
     Ref<Storage>& storage = storages_[fields[2].integer()];
-    if (!storage) storage = zip_.read_storage(folder_ + storage_record(fields[2].integer()));
-    tensor = tensor_on(storage, dtype_coded(fields[1].integer()), fields[4].ints(),
+    if (!storage) {
+      storage = zip_.read_storage(folder_ + storage_record(fields[2].integer()));
+      allowance_.earn(storage->nbytes());
+    }
+    tensor = tensor_on(storage, dtype_coded(fields[1].integer()), stored_sizes(fields[4]),
                        fields[5].ints(), fields[3].integer());
   }
   return entry.items().back().boolean() ? autograd::set_requires_grad(tensor) : tensor;

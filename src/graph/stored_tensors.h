@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "graph/datum.h"
+#include "io/limits.h"
 #include "io/zip.h"
 
 namespace rushlight::graph {
@@ -38,6 +39,7 @@ class TensorReader {
   const io::ZipReader& zip_;
   std::string folder_;
   std::map<int64_t, Ref<Storage>> storages_;
+  io::Allowance allowance_;
 };
 
 }  // namespace rushlight::graph

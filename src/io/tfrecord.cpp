@@ -12,6 +12,7 @@
 #include "core/error.h"
 #include "core/threads.h"
 #include "io/crc32c.h"
+#include "io/limits.h"
 
 namespace rushlight::io {
 namespace {
@@ -23,8 +24,8 @@ constexpr int64_t kHeaderSize = kLengthSize + kChecksumSize;
 constexpr int64_t kCacheStep = 256 << 10;
 // zlib counts in 32 bits.
 constexpr int64_t kMaxZlibStep = 1 << 30;
-// Deflate's longest match, 258 bytes, takes two bits.
-constexpr int64_t kMaxDeflateRatio = 1032;
+// A record is held in memory whole. This is the most that a protocol buffer can be.
+constexpr uint64_t kMaxCompressedRecord = (uint64_t{1} << 31) - 1;
 
 constexpr std::array<std::string_view, 3> kCompressionNames{"", "ZLIB", "GZIP"};
 
@@ -258,6 +259,10 @@ std::optional<int64_t> RecordReader::read_size() {
     fail_here(format_text("is truncated: its length is {} bytes, but the file has room for {}",
                           std::to_string(length), std::max<int64_t>(most, 0)));
   }
+  if (inflater_ && length > kMaxCompressedRecord) {
+    fail_here(format_text("has {} bytes, but the limit in a compressed file is {}: decompress it",
+                          length, kMaxCompressedRecord));
+  }
   return kHeaderSize + static_cast<int64_t>(length) + kChecksumSize;
 }
 
@@ -280,8 +285,8 @@ bool RecordReader::skip() {
 }
 
 RecordWriter::RecordWriter(std::unique_ptr<Sink> sink, Compression compression)
-    : sink_(std::move(sink)) {
-  if (compression != Compression::None) {
+    : sink_(std::move(sink)), is_compressed_(compression != Compression::None) {
+  if (is_compressed_) {
     sink_ = std::make_unique<DeflatingSink>(std::move(sink_), compression);
   }
 }
@@ -292,6 +297,9 @@ void RecordWriter::flush() {
 }
 
 void RecordWriter::write(std::string_view record) {
+  check<ErrorKind::Value>(!is_compressed_ || record.size() <= kMaxCompressedRecord,
+                          "a record of {} bytes is past the limit in a compressed file, {}",
+                          record.size(), kMaxCompressedRecord);
   append_little_endian(buffer_, record.size(), kLengthSize);
   const std::string_view length = std::string_view(buffer_).substr(buffer_.size() - kLengthSize);
   append_little_endian(buffer_, masked_checksum(length), kChecksumSize);

@@ -69,6 +69,7 @@ class RecordWriter {
   void flush();
 
   std::unique_ptr<Sink> sink_;
+  bool is_compressed_;
   std::string buffer_;
 };
 

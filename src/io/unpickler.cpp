@@ -1,7 +1,7 @@
 // The pickle machine: a stack, marks on it, and a memo. Nothing here recurses.
 #include <algorithm>
 #include <bit>
-#include <unordered_map>
+#include <map>
 #include <vector>
 
 #include "core/threads.h"
@@ -104,10 +104,10 @@ class Unpickler {
         return true;
       case Code::Put1:
       case Code::Put4:
-        memo_.insert_or_assign(number(), top());
+        memo_.insert_or_assign(memo_.end(), number(), top());
         return true;
       case Code::Memoize:
-        memo_.insert_or_assign(std::ssize(memo_), top());
+        memo_.insert_or_assign(memo_.end(), std::ssize(memo_), top());
         return true;
       case Code::Get1:
       case Code::Get4:
@@ -270,7 +270,8 @@ class Unpickler {
   PickleBuilder& builder_;
   std::vector<Item> stack_;
   std::vector<int64_t> marks_;
-  std::unordered_map<int64_t, Item> memo_;
+  // Not hashed, since the file chooses the keys and could make them collide.
+  std::map<int64_t, Item> memo_;
   std::vector<std::string> names_;
   std::vector<Value> taken_;
 };

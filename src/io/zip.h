@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,9 +16,10 @@ namespace rushlight::io {
 
 // Where records start in the archives that we write, so that mapped tensors are aligned.
 inline constexpr int64_t kRecordAlignment = 64;
-// Deflate can do no better. As records may not share bytes either, an archive expands to at most
-// this many times its size, and a larger claim is refused before any memory is set aside for it.
-inline constexpr int64_t kMaxDeflateRatio = 1032;
+// What is parsed takes many times its size in memory. So beyond the first bytes of an archive's
+// pickles and text, they may expand only by this ratio, which real ones stay far below.
+inline constexpr int64_t kMaxTextRatio = 100;
+inline constexpr int64_t kFreeTextBytes = 16 << 20;
 
 bool starts_as_zip(const Source& source);
 
@@ -40,6 +42,7 @@ class ZipReader {
   const std::map<std::string, ZipRecord, std::less<>>& records() const { return records_; }
   const ZipRecord& record(std::string_view name) const;
 
+  // For pickles and text, within kMaxTextRatio. Two threads may not call it at once.
   std::string read(std::string_view name) const;
   Ref<Storage> read_storage(std::string_view name) const;
 
@@ -54,6 +57,8 @@ class ZipReader {
   std::shared_ptr<Source> source_;
   std::map<std::string, ZipRecord, std::less<>> records_;
   std::shared_ptr<char> mapped_;
+  mutable std::set<const ZipRecord*> counted_;
+  mutable int64_t excess_text_ = 0;
 };
 
 // It never seeks, so the sink may be a pipe.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/threads.h"
+#include "io/limits.h"
 #include "io/zip.h"
 #include "io/zip_format.h"
 
@@ -156,6 +157,7 @@ ZipReader::ZipReader(std::shared_ptr<Source> source) : source_(std::move(source)
   const Directory directory = find_directory(*source_);
   const std::string entries = source_->read(directory.offset, directory.size);
   Fields fields(entries);
+  // Records may not share bytes, so an archive expands no more than one record can.
   int64_t unclaimed = source_->size();
   for (int64_t i = 0; i < directory.count; ++i) {
     const ZipRecord entry = read_entry(fields);
@@ -210,6 +212,14 @@ void ZipReader::read_into(const ZipRecord& record, char* into) const {
 
 std::string ZipReader::read(std::string_view name) const {
   const ZipRecord& found = record(name);
+  if (found.size / kMaxTextRatio > found.stored_size && !counted_.contains(&found)) {
+    check(found.size <= kFreeTextBytes - excess_text_,
+          "the record {} expands from {} bytes to {}, but an archive may hold only {} bytes of "
+          "pickles and text that expand more than {} times: zip it again without compression",
+          found.name, found.stored_size, found.size, kFreeTextBytes, kMaxTextRatio);
+    excess_text_ += found.size;
+    counted_.insert(&found);
+  }
   std::string bytes(found.size, '\0');
   read_into(found, bytes.data());
   return bytes;

@@ -109,8 +109,10 @@ void ZipWriter::add_deflated(std::string_view name, std::string_view bytes) {
       std::ssize(bytes) < kFull32 && compress2(reinterpret_cast<Bytef*>(wrapped.data()), &size,
                                                reinterpret_cast<const Bytef*>(bytes.data()),
                                                bytes.size(), Z_DEFAULT_COMPRESSION) == Z_OK;
-  if (!shrinks) return add(name, bytes);
-  add_record(name, bytes, {wrapped.data() + kHeader, size - kHeader - kTrailer}, kDeflated);
+  const size_t stream = size - kHeader - kTrailer;
+  // What shrinks too well would count against the reader's limit.
+  if (!shrinks || bytes.size() / kMaxTextRatio > stream) return add(name, bytes);
+  add_record(name, bytes, {wrapped.data() + kHeader, stream}, kDeflated);
 }
 
 void ZipWriter::add_record(std::string_view name, std::string_view bytes, std::string_view stored,

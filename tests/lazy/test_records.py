@@ -221,20 +221,21 @@ def test_a_damaged_compressed_stream(stored, compression):
 
 @pytest.mark.parametrize("compression", COMPRESSORS)
 def test_a_huge_length_allocates_nothing(tmp_path, compression):
-    for length in 2**60, 2**64 - 1, 7 << 30:
+    causes = dict.fromkeys([2**60, 2**64 - 1, 2**31 - 1], "truncated")
+    causes[7 << 30] = "the limit" if compression else "truncated"
+    for length in causes:
         data = framed(b"a") + checked(struct.pack("<Q", length))
-        padding = os.urandom(8 << 20) if length == 7 << 30 else b""
+        padding = os.urandom(8 << 20) if length <= 7 << 30 else b""
         (tmp_path / str(length)).write_bytes(COMPRESSORS[compression](data + padding))
     printed = run_child(f"""
-        import glob
         from rushlight.utils.tfrecord import RecordReader
-        for path in glob.glob("{tmp_path}/*"):
+        for length, cause in {causes}.items():
             try:
-                list(RecordReader(path, {compression!r}))
+                list(RecordReader(f"{tmp_path}/{{length}}", {compression!r}))
             except RuntimeError as error:
-                print("offset 17" in str(error) and "truncated" in str(error))
+                print("offset 17" in str(error) and cause in str(error))
     """)
-    assert printed.split() == ["True"] * 3
+    assert printed.split() == ["True"] * len(causes)
 
 
 def test_the_wrong_compression_is_named(stored):

@@ -37,6 +37,17 @@ def _source(f: Any, caller: str) -> _io.Source:
     return formats.source_of(f)
 
 
+def _pytorchs_folder(source: _io.Source) -> bytes | None:
+    """Where the records are, if the archive is PyTorch's. It may have been zipped again."""
+    paths = (
+        name.split(b"/") for name in (_io.ZipReader(source).names() if source.is_zip() else ())
+    )
+    marks = (path for path in paths if path[-1] in (b"constants.pkl", b"rushlight_version"))
+    # An extra file may have either name, but lies deeper.
+    *folders, last = min(marks, key=len, default=[b""])
+    return b"/".join([*folders, b""]) if last == b"constants.pkl" else None
+
+
 def save(m: Any, f: Any, _extra_files: dict[str, Any] | None = None) -> None:
     """Writes a compiled module or function, to a path or a binary file object."""
     module = as_module(m) if isinstance(m, _C.ScriptFunction) else m
@@ -55,12 +66,10 @@ def load(
     Each key of `_extra_files` gets the bytes that were saved under it.
     """
     source = _source(f, "jit.load")
-    if source.is_zip() and any(
-        name.endswith(b"/constants.pkl") for name in _io.ZipReader(source).names()
-    ):
+    if (folder := _pytorchs_folder(source)) is not None:
         from rushlight.jit import _pytorch_archive
 
-        compiled = _pytorch_archive.load(source, map_location, _extra_files)
+        compiled = _pytorch_archive.load(source, folder, map_location, _extra_files)
     else:
         compiled, extra = _graph.load(source)
         for name in _extra_files or ():

@@ -18,20 +18,14 @@ from rushlight.serialization.storages import Reference, StorageLoader
 
 # Before 3, the text meant other things by `div` and `full`; PyTorch 2.13 writes 10 at most.
 VERSIONS = range(3, 11)
-# Of one attribute, once the parts that its pickle shares are written out.
-MOST_ITEMS = 1 << 24
 
 
 class _Records:
     """The files under the archive's one folder."""
 
-    def __init__(self, source: _io.Source) -> None:
-        self._reader = _io.ZipReader(source)
-        names = self._reader.names()
-        self._folder = names[0].partition(b"/")[0] + b"/" if names else b""
-        inside = (
-            name.removeprefix(self._folder) for name in names if name.startswith(self._folder)
-        )
+    def __init__(self, source: _io.Source, folder: bytes) -> None:
+        self._reader, self._folder = _io.ZipReader(source), folder
+        inside = (name[len(folder) :] for name in self._reader.names() if name.startswith(folder))
         self.names = {name.decode(errors="replace") for name in inside}
 
     def _full_name(self, name: str) -> bytes:
@@ -99,6 +93,7 @@ class _Policy(policy.WeightsOnly):
                 f"jit.load: {saved.type} is restored by running its __setstate__, and Rushlight "
                 "runs nothing while it loads"
             )
+        self.allowance.spend(saved.items_per_instance)
         for name, declared in saved.attributes.items():
             value = state[name]
             self.check(value)
@@ -106,6 +101,7 @@ class _Policy(policy.WeightsOnly):
             stored = value._type() if role == "module" else types.to_graph(declared)
             target._add(name, stored, role, value)
         for name, (declared, value) in saved.constants.items():
+            self.allowance.spend_on(value)
             target._add(name, types.to_graph(declared), "plain", value)
         if saved.constants:
             names = types.to_graph(types.list_of(types.STR))
@@ -114,15 +110,16 @@ class _Policy(policy.WeightsOnly):
         self._program.instances.append((target, saved))
 
     def check(self, value: Any) -> None:
-        pending, count = [value], 0
+        # A graph's value has no shared parts, so each is copied as often as it appears.
+        self.allowance.spend_on(value)
+        pending, seen = [value], set()
         while pending:
             part = pending.pop()
             if isinstance(part, _C.ScriptModule) and part in self._unfinished:
                 raise pickle.UnpicklingError("an object holds itself, or one that is not whole")
-            if isinstance(part, list | tuple | dict):
-                if (count := count + len(part)) > MOST_ITEMS:
-                    raise pickle.UnpicklingError(f"a value holds more than {MOST_ITEMS} items")
-                pending += part.items() if isinstance(part, dict) else part
+            if isinstance(part, list | tuple | dict) and id(part) not in seen:
+                seen.add(id(part))
+                pending += [*part, *part.values()] if isinstance(part, dict) else part
 
 
 def _unpickle(records: _Records, name: str, program: Program, map_location: Any) -> Any:
@@ -130,7 +127,10 @@ def _unpickle(records: _Records, name: str, program: Program, map_location: Any)
     storages = StorageLoader(lambda r: records.read_storage(name, r), map_location, is_big_endian)
     allowed = _Policy(program, storages)
     try:
-        value = _io.unpickle(records.read(f"{name}.pkl"), allowed)
+        pickled = records.read(f"{name}.pkl")
+        if name == "constants":
+            program.steps.earn(len(pickled))
+        value = _io.unpickle(pickled, allowed)
         allowed.check(value)
     except (
         AttributeError,
@@ -145,9 +145,20 @@ def _unpickle(records: _Records, name: str, program: Program, map_location: Any)
     return value
 
 
-def load(source: _io.Source, map_location: Any = None, extra_files: Any = None) -> Any:
+def load(source: _io.Source, folder: bytes, map_location: Any, extra_files: Any) -> Any:
     """Gives a `_C.ScriptModule`, and fills in `extra_files`."""
-    records = _Records(source)
+    records = _Records(source, folder)
+    try:
+        root = _module_in(records, map_location)
+    except RecursionError:
+        raise RuntimeError("jit.load: the archive's text or values nest too deeply") from None
+    for name in extra_files or ():
+        is_there = f"extra/{name}" in records.names
+        extra_files[name] = records.read(f"extra/{name}") if is_there else b""
+    return root
+
+
+def _module_in(records: _Records, map_location: Any) -> Any:
     version = records.read(
         ".data/version" if ".data/version" in records.names else "version"
     ).strip()
@@ -162,7 +173,4 @@ def load(source: _io.Source, map_location: Any = None, extra_files: Any = None) 
     if not isinstance(root, _C.ScriptModule) or type(program.constants) is not tuple:
         raise RuntimeError("jit.load: the archive is damaged: its pickles do not hold a module")
     program.add_methods(root)
-    for name in extra_files or ():
-        is_there = f"extra/{name}" in records.names
-        extra_files[name] = records.read(f"extra/{name}") if is_there else b""
     return root

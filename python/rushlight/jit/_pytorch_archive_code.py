@@ -29,11 +29,13 @@ from rushlight.jit._script import (
 )
 from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.routines import Compiled
-from rushlight.jit._script.source import Definition, ScriptError, Source, UnsupportedError
+from rushlight.jit._script.source import Definition, ScriptError, Source, Steps, UnsupportedError
 from rushlight.jit._script.terms import UNSET, Handler, Namespace
 from rushlight.jit._script.types import TENSOR, Type
 
 _NO_FUNCTION = ast.parse("lambda: 0", mode="eval").body
+# Named tuples that each hold the one before twice grow exponentially.
+_MOST_TYPES_IN_TUPLE = 1000
 _IMPLICIT = {
     "int": "aten::IntImplicit",
     "float": "aten::FloatImplicit",
@@ -157,6 +159,12 @@ class SavedClass(Namespace):
                     )
         return found
 
+    @functools.cached_property
+    def items_per_instance(self) -> int:
+        """Each gets its own copy of the class's types and graphs."""
+        declared = [*self.attributes.values(), *(type for type, _ in self.constants.values())]
+        return 4 * sum(1 for _ in ast.walk(self._node)) + sum(type.size for type in declared)
+
     def role_of(self, name: str) -> str:
         origin = self.attributes[name].origin
         if isinstance(origin, _Instances) and origin.saved.base.startswith("Module"):
@@ -210,6 +218,7 @@ class Program:
         self._compiled: dict[Definition, Compiled | ScriptError] = {}
         self.named: dict[str, Type] = {}
         self.constants: Any = ()
+        self.steps = Steps()
         self.instances: list[tuple[Any, SavedClass]] = []
 
     def lookup(self, name: str) -> Any:
@@ -229,7 +238,8 @@ class Program:
         record = f"code/{qualifier.replace('.', '/')}.py"
         if record not in self._files and record in self._records:
             text = self._read(record).decode(errors="replace")
-            source = Source(record, text)
+            self.steps.earn(len(text))
+            source = Source(record, text, self.steps)
             tree = source.parse()
             if re.search(r"\\[23][0-7][0-7]", text):
                 _decode_strings(tree)
@@ -261,6 +271,9 @@ class Program:
             return SavedClass(self, path, source, node)
         fields = _body_as(ast.AnnAssign, node)
         parts = tuple(self.type_in(source, field.annotation) for field in fields)
+        if sum(part.size for part in parts) > _MOST_TYPES_IN_TUPLE:
+            cause = f"a named tuple holds more than {_MOST_TYPES_IN_TUPLE} types"
+            raise ScriptError(cause).locate(source, node)
         self.named[path] = Type("Tuple", parts, path, tuple(ast.unparse(f.target) for f in fields))
         return self.named[path]
 

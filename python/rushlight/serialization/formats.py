@@ -10,7 +10,7 @@ from typing import Any
 
 from rushlight._C import _io
 from rushlight.serialization import settings
-from rushlight.serialization.policy import Survey
+from rushlight.serialization.policy import Survey, plain_errors
 from rushlight.serialization.storages import Reference
 from rushlight.storage import UntypedStorage
 
@@ -59,7 +59,8 @@ class Archive:
         )
 
     def read_storage(self, reference: Reference) -> UntypedStorage:
-        name = self._folder + b"data/" + reference.key.encode(errors="replace")
+        # Keys that differ must name records that differ, or one could be read without end.
+        name = self._folder + b"data/" + reference.key.encode(errors="surrogatepass")
         if (size := self.reader.size_of(name)) != reference.nbytes:
             raise RuntimeError(
                 f"load: the record {name.decode(errors='replace')} has {size} bytes, but "
@@ -112,14 +113,14 @@ class Legacy:
         return kind(f"load: the file is not a checkpoint; it looks like {looks}")
 
     def _next_pickle(self, survey: Survey) -> Any:
-        value, self.end = self._source.unpickle(self.end, survey)
+        with plain_errors():
+            value, self.end = self._source.unpickle(self.end, survey)
         return value
 
     def _locate_storages(self, references: dict[str, Reference]) -> None:
         keys = self._next_pickle(Survey())
-        if type(keys) is not list or sorted(k for k in keys if type(k) is str) != sorted(
-            references
-        ):
+        is_listed = type(keys) is list and all(type(key) is str for key in keys)
+        if not is_listed or len(keys) != len(references) or set(keys) != references.keys():
             raise RuntimeError(
                 "load: the file is corrupt: it does not list the storages that it uses"
             )

@@ -6,17 +6,21 @@ policy, which refuses by raising.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import inspect
 from collections import Counter, OrderedDict
-from collections.abc import Callable
+from collections.abc import Iterator
 from pickle import UnpicklingError
 from typing import Any, NoReturn
 
 import rushlight
 from rushlight import _utils, storage
+from rushlight._C import _io
 from rushlight._missing import is_missing
 from rushlight._quantized_tensors import SCHEMES
-from rushlight.serialization import names, settings
+from rushlight.serialization import costs, names, settings
+from rushlight.serialization.storages import StorageLoader
 
 _PLAIN_REBUILDERS = (
     _utils._rebuild_tensor,
@@ -34,12 +38,14 @@ _PLAIN_REBUILDERS = (
 _STATEFUL_REBUILDERS = _utils._rebuild_parameter_with_state, _utils._rebuild_from_type_v2
 _CONTAINERS = (set, frozenset, OrderedDict, Counter, rushlight.Size)
 _PLAIN_DATA = (list, tuple, dict, set, frozenset, bytes)
+# Checking and setting one takes as long as copying many items.
+_ITEMS_PER_ATTRIBUTE = 8
 
 
 def _encode(text: str, encoding: str) -> bytes:
     """How protocol 2 spells bytes. Another codec's name could import a module."""
-    if encoding != "latin1":
-        _refuse(f"encodes text as {encoding!r}")
+    if type(encoding) is not str or encoding != "latin1":
+        _refuse("encodes text as something other than Latin-1")
     return text.encode("latin1")
 
 
@@ -93,13 +99,42 @@ def _is_among(thing: object, things: Any) -> bool:
     return id(thing) in map(id, things)
 
 
+def _is_plain_data(argument: Any, container: type) -> bool:
+    """A number would be a size to allocate, and a tensor can repeat one element without end."""
+    if container is OrderedDict and type(argument) in (list, tuple, set, frozenset):
+        return all(type(pair) in _PLAIN_DATA for pair in argument)
+    return type(argument) in _PLAIN_DATA
+
+
+@functools.cache
+def _built_in_attributes(kind: type) -> set[str]:
+    members = (member for base in kind.__mro__ for member in vars(base).items())
+    return {name for name, value in members if inspect.isdatadescriptor(value)}
+
+
+@contextlib.contextmanager
+def plain_errors() -> Iterator[None]:
+    """What Python raises over values of the wrong kind is the file's fault."""
+    try:
+        yield
+    except (
+        AttributeError,
+        LookupError,
+        OverflowError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise UnpicklingError(f"load: cannot rebuild what the file describes: {error}") from error
+
+
 class WeightsOnly:
     """Allows tensors, plain data, and what the user has declared safe."""
 
     def __init__(
-        self, persistent: Callable[[Any], Any], encoding: str = "utf-8", errors: str = "strict"
+        self, storages: StorageLoader, encoding: str = "utf-8", errors: str = "strict"
     ) -> None:
-        self.persistent = persistent
+        self.persistent, self.allowance = storages, storages.allowance
         self._encoding, self._errors = encoding, errors
         self._globals = allowed_globals()
         self._trusted = set(map(id, _trusted().values()))
@@ -127,17 +162,23 @@ class WeightsOnly:
             return function(*arguments)
         if id(function) not in self._callable:
             _refuse(f"calls {getattr(function, '__name__', type(function).__name__)}")
-        if function in _STATEFUL_REBUILDERS:
-            self._check_attributes(arguments[-1])
-        if function is _utils._rebuild_from_type_v2:
-            if not _is_among(arguments[0], _PLAIN_REBUILDERS):
-                _refuse("rebuilds a tensor with a function that does not make one")
-        # A number would be a size to allocate, and a tensor can repeat one element without end.
-        elif function in (*_CONTAINERS, bytes, bytearray) and not all(
-            type(argument) in _PLAIN_DATA for argument in arguments
-        ):
-            _refuse(f"makes a {function.__name__} from something other than plain data")
+        self._check_call(function, arguments)
         return function(*arguments)
+
+    def _check_call(self, function: Any, arguments: tuple[Any, ...]) -> None:
+        if function in _STATEFUL_REBUILDERS:
+            self._check_attributes(rushlight.nn.Parameter, arguments[-1])
+            arguments = arguments[:-1]
+        if function is _utils._rebuild_from_type_v2:
+            function, _, arguments = arguments
+            if not _is_among(function, _PLAIN_REBUILDERS) or type(arguments) is not tuple:
+                _refuse("rebuilds a tensor with a call that does not make one")
+        self.allowance.spend_on(arguments)
+        if function not in (*_CONTAINERS, bytes, bytearray):
+            elements = costs.elements_in_call(function, arguments)
+            self.allowance.spend(min(max(elements, 0), 2**62))
+        elif not all(_is_plain_data(argument, function) for argument in arguments):
+            _refuse(f"makes a {function.__name__} from something other than plain data")
 
     def create(self, kind: Any, arguments: Any, keywords: Any) -> Any:
         if kind is complex:
@@ -154,10 +195,16 @@ class WeightsOnly:
             remedy = f"To allow it, call torch.serialization.add_safe_globals([{kind}]). "
             _refuse(f"changes an object of type {kind}", remedy)
 
-    def _check_attributes(self, state: Any) -> None:
+    def _check_attributes(self, kind: type, state: Any) -> None:
         """One that hid a method would be called by the next function to receive the object."""
         for attributes in state if isinstance(state, tuple) else (state,):
-            for name, value in dict.items(attributes) if isinstance(attributes, dict) else ():
+            entries = [*dict.items(attributes)] if isinstance(attributes, dict) else []
+            self.allowance.spend(_ITEMS_PER_ATTRIBUTE * (len(entries) + 1))
+            for name, value in entries:
+                if type(name) is not str:
+                    _refuse(f"names an attribute by a {type(name).__name__}")
+                if name in _built_in_attributes(kind):
+                    _refuse(f"sets the built-in attribute {name}")
                 if callable(value) and id(value) not in self._trusted:
                     _refuse(f"sets the attribute {name} to something that can be called")
 
@@ -180,7 +227,7 @@ class WeightsOnly:
             return
         self._check_changeable(target, OrderedDict)
         if type(target) is OrderedDict:
-            self._check_attributes(state)
+            self._check_attributes(OrderedDict, state)
         if hasattr(type(target), "__setstate__"):
             target.__setstate__(state)
             return
@@ -194,6 +241,7 @@ class Survey:
     """Runs nothing, and notes the globals and the persistent ids that a pickle holds."""
 
     def __init__(self) -> None:
+        self.allowance = _io.Allowance()
         self.globals: set[str] = set()
         self.persistent_ids: list[Any] = []
 

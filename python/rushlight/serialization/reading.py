@@ -46,9 +46,9 @@ def load(
     with _opened(f, bool(mmap)) as checkpoint:
         storages = StorageLoader(checkpoint.read_storage, map_location, checkpoint.is_big_endian)
         if is_restricted:
-            return _unpickle_restricted(
-                checkpoint.pickle, policy.WeightsOnly(storages, **pickle_load_args)
-            )
+            allowed = policy.WeightsOnly(storages, **pickle_load_args)
+            with policy.plain_errors():
+                return _io.unpickle(checkpoint.pickle, allowed)
         return _unpickle_freely(
             checkpoint.pickle, storages, pickle_module or pickle, pickle_load_args
         )
@@ -56,7 +56,7 @@ def load(
 
 def get_unsafe_globals_in_checkpoint(f: Any) -> list[str]:
     """The names that would have to be declared safe for `load` to accept the file."""
-    with _opened(f, False) as checkpoint:
+    with _opened(f, False) as checkpoint, policy.plain_errors():
         _io.unpickle(checkpoint.pickle, survey := policy.Survey())
     return sorted(survey.globals - policy.allowed_globals().keys())
 
@@ -102,15 +102,6 @@ def _opened(f: Any, is_mapped: bool) -> Iterator[Checkpoint]:
 
 def _recognised(source: _io.Source) -> Checkpoint:
     return formats.Archive(source) if source.is_zip() else formats.Legacy(source)
-
-
-def _unpickle_restricted(pickled: bytes, allowed: policy.WeightsOnly) -> Any:
-    try:
-        return _io.unpickle(pickled, allowed)
-    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
-        raise pickle.UnpicklingError(
-            f"load: cannot rebuild what the file describes: {error}"
-        ) from error
 
 
 def _unpickle_freely(

@@ -7,10 +7,27 @@ from pickle import UnpicklingError
 from typing import Any, NamedTuple
 
 import rushlight
+from rushlight._C import _io
 from rushlight.storage import CLASS_OF, TypedStorage, UntypedStorage, _swap_bytes, untyped
 
 _DTYPE_OF: dict[type, rushlight.dtype] = {kind: dtype for dtype, kind in CLASS_OF.items()}
 _DTYPE_OF[UntypedStorage] = rushlight.uint8
+_LONGEST_KEY = 255
+
+
+def _check_key(key: str) -> None:
+    if len(key) > _LONGEST_KEY:
+        raise UnpicklingError(f"load: the key of a storage has at most {_LONGEST_KEY} characters")
+
+
+def _is_window(rest: list[Any]) -> bool:
+    match rest:
+        case [] | [None]:
+            return True
+        case [(str(key), int(start), int(length))]:
+            _check_key(key)
+            return 0 <= start < 2**58 and 0 <= length < 2**58
+    return False
 
 
 class Reference(NamedTuple):
@@ -27,8 +44,9 @@ class Reference(NamedTuple):
     def parse(cls, identity: Any) -> Reference:
         match identity:
             case ("storage", type() as kind, str(key), str(location), int(length), *window) if (
-                kind in _DTYPE_OF and 0 <= length < 2**58 and len(window) <= 1
+                kind in _DTYPE_OF and 0 <= length < 2**58 and _is_window(window)
             ):
+                _check_key(key)
                 return cls(kind, key, location, length, *window)
         raise UnpicklingError(
             "load: the file refers to a storage that is malformed or of a kind that Rushlight lacks"
@@ -62,6 +80,7 @@ class StorageLoader:
     ) -> None:
         self._read, self._map_location, self._is_big_endian = read, map_location, is_big_endian
         self._loaded: dict[str, UntypedStorage] = {}
+        self.allowance = _io.Allowance()
 
     def __call__(self, identity: Any) -> Any:
         # Older files keep a module's class here, with its source text.
@@ -88,6 +107,7 @@ class StorageLoader:
         if str(target) == "meta":
             return UntypedStorage(reference.nbytes, device="meta")
         storage = self._read(reference)
+        self.allowance.earn(reference.nbytes)
         if self._is_big_endian:
             storage = _swap_bytes(storage, reference.dtype)
         if callable(target):

@@ -39,7 +39,7 @@ std::string printable(std::string text) {
   return text;
 }
 
-int64_t bytes_of(const Tensor& tensor) { return tensor.numel() * tensor.itemsize(); }
+int64_t bytes_of(const Tensor& tensor) { return checked_mul(tensor.numel(), tensor.itemsize()); }
 
 std::string size_text(int64_t bytes) {
   if (bytes < 1000) return format_text("{} bytes", bytes);
@@ -85,8 +85,8 @@ std::string tensors_text(const Model& model) {
   std::map<std::string_view, std::pair<int64_t, int64_t>> by_dtype;
   for (const NamedTensor& each : tensors) {
     auto& [elements, bytes] = by_dtype[name_of(each.tensor.dtype())];
-    elements += each.tensor.numel();
-    bytes += bytes_of(each.tensor);
+    elements = checked_add(elements, each.tensor.numel());
+    bytes = checked_add(bytes, bytes_of(each.tensor));
   }
   std::string text = format_text("Tensors: {}\n", tensors.size());
   for (const auto& [dtype, totals] : by_dtype) {

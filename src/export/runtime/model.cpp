@@ -60,6 +60,7 @@ bool resembles(const Datum& given, const Type& type) {
 Type type_with_facts(const Datum& datum) {
   if (datum.is_tensor()) return Type::like(datum.tensor());
   if (!datum.is(DatumKind::Tuple)) return graph::type_of(datum);
+  const graph::Descent descent;
   std::vector<Type> parts;
   for (const Datum& item : datum.items()) parts.push_back(type_with_facts(item));
   return Type::tuple(std::move(parts));

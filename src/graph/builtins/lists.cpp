@@ -5,6 +5,7 @@
 
 #include "graph/builtins/tables.h"
 #include "graph/containers.h"
+#include "graph/node_kinds.h"
 
 namespace rushlight::graph {
 namespace {
@@ -75,6 +76,7 @@ void slice_list(Call& call) {
 bool is_less(const Datum& a, const Datum& b) {
   if (a.is(DatumKind::String)) return a.text() < b.text();
   if (a.is(DatumKind::Tuple) || a.is(DatumKind::List)) {
+    const Descent descent;
     return std::lexicographical_compare(a.items().begin(), a.items().end(), b.items().begin(),
                                         b.items().end(), is_less);
   }

@@ -131,6 +131,15 @@ Datum negated(const Datum& value) {
 void negate(Call& call) { call.give(negated(call[0])); }
 void absolute(Call& call) { call.give(std::signbit(call[0].real()) ? negated(call[0]) : call[0]); }
 
+// Of magnitudes, since that of the least int is no int.
+void greatest_common_divisor(Call& call) {
+  const auto magnitude = [](int64_t value) {
+    return value < 0 ? -static_cast<uint64_t>(value) : static_cast<uint64_t>(value);
+  };
+  call.give(
+      static_cast<int64_t>(std::gcd(magnitude(call[0].integer()), magnitude(call[1].integer()))));
+}
+
 void range_length(Call& call) {
   const __int128 step = call[2].integer();
   check<ErrorKind::Value>(step != 0, "the step of a range cannot be zero");
@@ -249,8 +258,7 @@ const auto kNumbers = std::to_array<Builtin>({
     {"aten::atan2.number(Scalar a, Scalar b) -> float", real_pair_function<std::atan2>},
     {"aten::fmod.number(Scalar a, Scalar b) -> float", real_pair_function<std::fmod>},
     {"aten::copysign.number(Scalar a, Scalar b) -> float", real_pair_function<std::copysign>},
-    {"aten::gcd.int(int a, int b) -> int",
-     [](Call& call) { call.give(std::gcd(call[0].integer(), call[1].integer())); }},
+    {"aten::gcd.int(int a, int b) -> int", greatest_common_divisor},
 
     {"aten::__range_length(int start, int end, int step) -> int", range_length},
     {"aten::__derive_index(int index, int start, int step) -> int", range_item},

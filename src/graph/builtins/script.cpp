@@ -58,6 +58,9 @@ void tensor_from_data(Call& call) {
 
 Datum nested_list(const Tensor& tensor, int64_t dim, int64_t offset, const Datum& category) {
   if (dim < tensor.dim()) {
+    const Descent descent;
+    check<ErrorKind::OutOfMemory>(static_cast<size_t>(tensor.size(dim)) < Data().max_size(),
+                                  "a list cannot have {} items", tensor.size(dim));
     Data items(tensor.size(dim));
     for (int64_t i = 0; i < std::ssize(items); ++i) {
       items[i] = nested_list(tensor, dim + 1, offset + i * tensor.stride(dim), category);

@@ -14,9 +14,13 @@ namespace {
 
 enum class TensorWork : uint8_t { None, OnConstants, All };
 
+// Folding a chain of tuples, each inside the next, would nest a constant without limit.
+constexpr int kDeepestFolded = 16;
+
 // Whether it is the same for every run, and a constant can hold it.
-bool is_fixed(const Datum& datum, TensorWork work) {
-  const auto holds = [&](const Datum& item) { return is_fixed(item, work); };
+bool is_fixed(const Datum& datum, TensorWork work, int depth = 0) {
+  if (depth > kDeepestFolded) return false;
+  const auto holds = [&](const Datum& item) { return is_fixed(item, work, depth + 1); };
   switch (datum.kind()) {
     case DatumKind::Tensor:
       // Work on a quantized weight would leave floats of four times its size.

@@ -1,7 +1,7 @@
 // Puts the bodies of calls and forks in their places.
 #include <algorithm>
-#include <unordered_map>
 
+#include "graph/limits.h"
 #include "graph/passes/attribute_path.h"
 #include "graph/passes/edit.h"
 #include "graph/passes/passes.h"
@@ -14,34 +14,13 @@ std::string joined(const std::string& outer, const std::string& inner) {
   return outer.empty() || inner.empty() ? outer + inner : outer + '.' + inner;
 }
 
-constexpr int64_t kMostInlinedNodes = 4'000'000;
-
-// Graphs that each call the next one twice are a small file, but inline to an exponential size.
-int64_t checked_inlined_size(const Graph& graph, std::unordered_map<const Graph*, int64_t>& known,
-                             int depth) {
-  if (const auto found = known.find(&graph); found != known.end()) return found->second;
-  check(depth <= kMaxNesting, "calls and blocks nest more than {} deep", kMaxNesting);
-  int64_t size = 0;
-  for (const Node* node : graph.block().all_nodes()) {
-    ++size;
-    for (const char* name : {"callee", "Subgraph"}) {
-      if (const Datum* body = node->find(name))
-        size += checked_inlined_size(*body->graph(), known, depth + 1);
-    }
-    check(size <= kMostInlinedNodes, "with its calls inlined, the graph has more than {} nodes",
-          kMostInlinedNodes);
-  }
-  return known[&graph] = size;
-}
-
 // For the nodes between two of one block. Those without a scope take `scope`.
-void inline_between(const Node* before, const Node* end, const std::string& scope, int depth) {
-  check(depth <= kMaxNesting, "calls and blocks nest more than {} deep", kMaxNesting);
+void inline_between(const Node* before, const Node* end, const std::string& scope) {
   for (Node* node = before->next(); node != end;) {
     Node* next = node->next();
     if (node->scope.empty()) node->scope = scope;
     for (const Block* block : node->blocks()) {
-      inline_between(block->param_node(), block->return_node(), scope, depth + 1);
+      inline_between(block->param_node(), block->return_node(), scope);
     }
     if (const Datum* callee = node->find("callee")) {
       const std::string path = node->is("prim::CallMethod") ? attribute_path(node->input()) : "";
@@ -50,10 +29,10 @@ void inline_between(const Node* before, const Node* end, const std::string& scop
       const std::shared_ptr<Graph> body = callee->graph();
       const Node* start = node->previous();
       replace_with_graph(node, *body);
-      inline_between(start, next, inner_scope, depth + 1);
+      inline_between(start, next, inner_scope);
     } else if (node->is("prim::fork")) {
       const std::shared_ptr<Graph> task = node->get("Subgraph").graph()->copy();
-      inline_between(task->block().param_node(), task->block().return_node(), scope, depth + 1);
+      inline_between(task->block().param_node(), task->block().return_node(), scope);
       node->set("Subgraph", task);
     }
     node = next;
@@ -88,9 +67,8 @@ std::string attribute_path(const Value* module) {
 }
 
 void inline_calls(Graph& graph) {
-  std::unordered_map<const Graph*, int64_t> sizes;
-  checked_inlined_size(graph, sizes, 0);
-  inline_between(graph.block().param_node(), graph.block().return_node(), "", 0);
+  SizeLimit().enforce(graph);
+  inline_between(graph.block().param_node(), graph.block().return_node(), "");
 }
 
 void inline_fork_wait(Graph& graph) {

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 import rushlight
 from rushlight import _C, Tensor
 from rushlight.jit._script import types
-from rushlight.jit._script.source import MAX_DEPTH, ScriptError, UnsupportedError
+from rushlight.jit._script.source import MAX_DEPTH, ScriptError, Steps, UnsupportedError
 from rushlight.jit._script.terms import (
     UNSET,
     Choice,
@@ -72,11 +72,16 @@ def has_operator(kind: str) -> bool:
 
 
 class Builder:
-    def __init__(self, named: dict[str, Type]) -> None:
+    def __init__(self, named: dict[str, Type], steps: Steps | None = None) -> None:
         self.graph = _C.Graph()
         self.scope = Scope(self.graph.block())
         self.named = named
         self.depth = 0
+        self._steps = steps
+
+    def step(self, count: int = 1) -> None:
+        if self._steps:
+            self._steps.take(count)
 
     @property
     def is_lenient(self) -> bool:
@@ -124,6 +129,7 @@ class Builder:
     def node(
         self, kind: str, inputs: Sequence[Any] = (), outputs: Sequence[Type] = (), **attributes: Any
     ) -> Any:
+        self.step(1 + sum(type.size for type in outputs))
         node = self.graph.insertNode(
             self.graph.create(kind, inputs, [*map(types.to_graph, outputs)])
         )
@@ -132,6 +138,7 @@ class Builder:
         return node
 
     def add_output(self, node: Any, type: Type) -> Any:
+        self.step(type.size)
         return node.addOutput(types.to_graph(type))
 
     def add_input(self, block: Any, type: Type) -> Any:
@@ -195,6 +202,8 @@ class Builder:
 
     def contents(self, term: Any) -> Any:
         """The tuple, list or dict of terms that a container is sure to hold, or else None."""
+        held = term.contents if isinstance(term, Draft) and not term.built else term
+        self.step(len(held) if isinstance(held, tuple | list | dict) else 1)
         if not isinstance(term, Draft):
             return term if isinstance(term, tuple | list | dict) else None
         may_change = not term.built and any(s.repeats for s in self._scopes_to(term)[:-1])
@@ -226,6 +235,11 @@ class Builder:
 
     def type_of(self, term: Any) -> Type | None:
         """None for what a graph cannot hold."""
+        found = self._type_of(term)
+        self.step(found.size if found else 1)
+        return found
+
+    def _type_of(self, term: Any) -> Type | None:
         if isinstance(term, Dynamic | Instance):
             return term.type
         if (found := _CONSTANT_TYPES.get(type(term))) is not None:
@@ -276,6 +290,7 @@ class Builder:
 
     def fits(self, term: Any, type: Type) -> bool:
         """Whether `value` can give the term this type."""
+        self.step(type.size)
         if isinstance(term, Draft):
             if term.built:
                 return self.fits(term.built, type)
@@ -332,6 +347,7 @@ class Builder:
 
     def value(self, term: Any, type: Type | None = None) -> Any:
         """The term as a value of the type, or of a subtype of it."""
+        self.step()
         if term is UNSET and type:
             if type.kind == "Tuple":  # It will be unpacked, whether or not it is read.
                 return self._construct([UNSET] * len(type.parts), type)

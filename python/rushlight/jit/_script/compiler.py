@@ -33,7 +33,7 @@ class Frame:
 
 class Compiler(Builder):
     def __init__(self, definition: Definition, named: dict[str, Type]) -> None:
-        super().__init__(named)
+        super().__init__(named, definition.source.steps)
         self.frame = Frame(definition)
         self._place: Any = None
 

@@ -54,9 +54,29 @@ class UnsupportedError(ScriptError, NotImplementedError):
     """Valid Python, or an operator, that scripts do not have."""
 
 
+class Steps:
+    """Bounds the compiler's work on an archive, where each line could double a list or a type."""
+
+    FREE, PER_BYTE = 100_000, 100
+
+    def __init__(self) -> None:
+        self._left = self.FREE
+
+    def earn(self, size: int) -> None:
+        self._left += size * self.PER_BYTE
+
+    def take(self, count: int) -> None:
+        self._left -= count
+        if self._left < 0:  # No ScriptError, after which the compiler might try another way.
+            raise RuntimeError(
+                f"compiling the archive takes more than {self.FREE} steps, and {self.PER_BYTE} "
+                "more for each byte of its text and constants"
+            )
+
+
 class Source:
-    def __init__(self, name: str, text: str) -> None:
-        self.name = name
+    def __init__(self, name: str, text: str, steps: Steps | None = None) -> None:
+        self.name, self.steps = name, steps
         self.lines = re.split(r"\r\n|\r|\n", text)
 
     def line(self, number: int) -> str:

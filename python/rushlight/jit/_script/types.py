@@ -19,6 +19,11 @@ class Type:
     fields: tuple[str, ...] = ()
     # A named tuple's Python class, or what knows an object's attributes and methods.
     origin: Any = field(default=None, compare=False)
+    # How many types it is made of, counting a shared part at each of its places.
+    size: int = field(init=False, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "size", 1 + sum(part.size for part in self.parts))
 
     @property
     def item(self) -> Type:
