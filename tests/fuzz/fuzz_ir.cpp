@@ -1,0 +1,16 @@
+// Parses a graph's text, prints and parses it again, and runs it.
+#include "graph/text.h"
+#include "graphs.h"
+#include "harness.h"
+
+namespace rushlight::fuzzing {
+
+void fuzz(std::string_view input) {
+  std::shared_ptr<graph::Graph> parsed;
+  if (!is_accepted([&] { parsed = graph::parse_graph(input); })) return;
+  is_accepted([&] { graph::parse_graph(to_text(*parsed, true)); });
+  is_accepted([&] { to_dot(*parsed); });
+  exercise(*parsed, {});
+}
+
+}  // namespace rushlight::fuzzing
