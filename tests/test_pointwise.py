@@ -85,6 +85,17 @@ def test_bits_do_not_depend_on_lane_or_neighbours(function):
         np.testing.assert_array_equal(function(rl.from_numpy(values[picks])).numpy(), alone[picks])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.relu(), lambda x: x.maximum(x.flip(0)), lambda x: x.max(), lambda x: x.amax(0)],
+    ids=["relu", "maximum", "max", "amax"],
+)
+def test_nan_passes_through_every_lane_and_the_tail(function):
+    for row in np.where(np.eye(83, dtype=bool), np.float32("nan"), np.float32(-1)):
+        expected = function(torch.from_numpy(row)).numpy()
+        np.testing.assert_array_equal(function(rl.from_numpy(row)).numpy(), expected)
+
+
 def test_the_least_integer_divided_by_minus_one_wraps():
     least = rl.tensor([-(2**63)])
     assert (least // -1).item() == rl.div(least, -1, rounding_mode="trunc").item() == -(2**63)
