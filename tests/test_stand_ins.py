@@ -9,24 +9,24 @@ import importlib
 import io
 import pickle
 import threading
+from types import ModuleType
 
 import pytest
 import torch
+from tools import compatibility
 
 import rushlight
 from rushlight import _missing
-from tests.programs import agrees, leaf, refused
+from tests.programs import agrees, leaf, refused, run_child
 
-LACKING = [
-    (module, name)
-    for group in _missing._LIST.values()
-    for module, names in group.items()
-    for name in names.split()
-]
+
+def listed(table):
+    groups = (group.items() for group in table.values())
+    return [(home, name) for group in groups for home, names in group for name in names.split()]
 
 
 def test_every_listed_name_is_pytorchs_and_refuses_to_be_called():
-    for module, name in LACKING:
+    for module, name in listed(_missing._STAND_INS):
         ours, theirs = (
             importlib.import_module(f"{top}.{module}".rstrip(".")) for top in ("rushlight", "torch")
         )
@@ -34,6 +34,57 @@ def test_every_listed_name_is_pytorchs_and_refuses_to_be_called():
         assert not isinstance(1, getattr(ours, name))
         with pytest.raises(NotImplementedError, match=rf"torch\..*{name} is not implemented.*; \w"):
             getattr(ours, name)()
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_every_name_that_a_module_lacks_says_so():
+    silent = []
+    for path in compatibility.NAMESPACES.split():
+        if isinstance(ours := compatibility.find("rushlight", path), ModuleType):
+            for name in compatibility.coverage_of(path).absent:
+                try:
+                    assert _missing.is_missing(getattr(ours, name))
+                except AttributeError as error:
+                    if f"{name} is not implemented in Rushlight; " not in str(error):
+                        silent.append(f"{path}.{name}")
+    assert silent == []
+
+
+def test_an_absent_name_raises_by_name_and_hasattr_denies_it():
+    for module, name in listed(_missing._ABSENT):
+        if "*" not in name:
+            ours = importlib.import_module(f"rushlight.{module}".rstrip("."))
+            assert not hasattr(ours, name), (module, name)
+            with pytest.raises(NotImplementedError, match=rf"{name} is not implemented.*; \w"):
+                getattr(ours, name)
+    with pytest.raises(NotImplementedError, match="torch_xla.runtime.use_spmd .*DataParallel"):
+        rushlight.xla.runtime.use_spmd()
+
+
+def test_an_absent_module_raises_by_name_and_is_an_import_error():
+    for parent, name in listed(_missing._ABSENT):
+        if name.endswith(".*"):
+            path = f"{parent}.{name[:-2]}".lstrip(".")
+            with pytest.raises(NotImplementedError, match=f"{path} is not implemented") as raised:
+                importlib.import_module(f"rushlight.{path}")
+            assert isinstance(raised.value, ModuleNotFoundError)
+    script = """
+        torch.as_torch()
+        try:
+            from torch.utils.tensorboard import SummaryWriter
+        except ImportError as error:
+            print(error)
+    """
+    assert "use tensorboardX" in run_child(script)
+
+
+def test_a_lacking_method_raises_by_name():
+    tensor = rushlight.ones(1)
+    owners = {"Tensor": tensor, "UntypedStorage": tensor.untyped_storage()}
+    owners["nn.Module"] = rushlight.nn.ReLU()
+    for owner, name in listed(_missing._METHODS):
+        with pytest.raises(NotImplementedError, match=f"torch.{owner}.{name} is not implemented"):
+            getattr(owners[owner], name)()
 
 
 def test_a_lacking_class_can_be_subclassed_and_named_in_annotations():

@@ -54,7 +54,12 @@ def test_every_public_function_can_be_intercepted_and_pickled(package):
     public = {name: value for name, value in vars(module).items() if not name.startswith("_")}
     functions = [value for value in public.values() if isinstance(value, _C._Overridable)]
     plain = {name for name, value in public.items() if inspect.isfunction(value)}
-    assert plain <= {"add_methods", "make_overridable"}
+    assert plain <= {
+        "add_methods",
+        "make_overridable",
+        "handle_torch_function",
+        "has_torch_function",
+    }
     assert len(functions) > 20
     for function in functions:
         assert function(Duck()) is function

@@ -50,8 +50,9 @@ internals, are not counted.
 ABSENT = """\
 ## What is absent
 
-Where libraries import an absent name, it can be imported, and calling it raises
-`NotImplementedError` with an alternative. The others raise `AttributeError` or `ImportError`.
+Using one of these names raises `NotImplementedError` with an alternative. Those that libraries
+import raise only when called. The others raise at the look-up, with an error that is also an
+`AttributeError` or `ImportError`. Of the members of classes, some raise a plain `AttributeError`.
 """
 
 

@@ -146,6 +146,8 @@ _HOMES = {
         "_type_info": ["finfo", "iinfo"],
         "_C": [
             "Block",
+            "DisableTorchFunction",
+            "DisableTorchFunctionSubclass",
             "Future",
             "Generator",
             "Graph",

@@ -1,7 +1,10 @@
-"""The one list of names that libraries import and Rushlight lacks.
+"""The one list of PyTorch's names that Rushlight lacks. Using one raises NotImplementedError.
 
-Each can be imported, subclassed and used in `isinstance`. Calling it raises NotImplementedError.
-A module of this list that has no file is made on demand. One that has a file ends with
+A stand-in can be imported, subclassed and used in `isinstance`, and raises when it is called. An
+absent name raises when it is looked up, with an error that is an AttributeError too, so that
+`hasattr` still tells the truth. A name is a stand-in only if libraries need it to import.
+
+A module of stand-ins that has no file is made on demand. Any other listed module ends with
 `__getattr__ = missing_names(__name__)`.
 """
 
@@ -18,9 +21,14 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any, NoReturn
 
-# What to do instead: {module, without "torch.": its lacking names}.
-_LIST = {
-    "capture the model with torch.jit.trace or torch.jit.script": {
+_TRACE = "capture the model with torch.jit.trace or torch.jit.script"
+_DATA_PARALLEL = "use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory"
+_CPU_ONLY = "there is no CUDA or other accelerator: use the CPU"
+_OTHER_DTYPE = "convert the data to one of the twelve dtypes that Rushlight has"
+
+# What to do instead: {a module, without "torch.": its lacking names}.
+_STAND_INS = {
+    _TRACE: {
         "fx": "Graph GraphModule Interpreter Node Proxy Tracer Transformer replace_pattern "
         "symbolic_trace",
         "fx._pytree": "register_pytree_flatten_spec tree_flatten_spec",
@@ -41,7 +49,7 @@ _LIST = {
     },
     "sizes are always plain Python numbers here": {"": "SymBool SymFloat SymInt"},
     "write the class in Python, and script it": {"": "ScriptObject", "_C": "ScriptObject"},
-    "use DistributedDataParallel, with ZeroRedundancyOptimizer to save memory": {
+    _DATA_PARALLEL: {
         "distributed": "DeviceMesh init_device_mesh",
         "distributed._composable": "",
         "distributed._composable.fsdp": "fully_shard",
@@ -78,7 +86,7 @@ _LIST = {
         "distributed.launcher": "",
         "distributed.launcher.api": "LaunchConfig elastic_launch",
     },
-    "there is no CUDA or other accelerator: use the CPU": {
+    _CPU_ONLY: {
         "": "Event Stream",
         "cuda": "BFloat16Tensor ByteTensor CUDAGraph DoubleTensor Event FloatTensor HalfTensor "
         "IntTensor LongTensor Stream StreamContext default_stream device graph stream",
@@ -108,6 +116,118 @@ _LIST = {
     "use copy_, or assign to .data": {"utils": "swap_tensors"},
     "use torch.library": {"_custom_ops": "custom_op get_ctx impl impl_abstract"},
     "install the model's package, and use load_state_dict_from_url": {"hub": "help list load"},
+    "there is no float8: multiply in bfloat16": {"nn.functional": "scaled_grouped_mm scaled_mm"},
+    "it only serves PyTorch's own functions: write the check or the annotation out": {
+        "nn.functional": "BroadcastingList1 BroadcastingList2 BroadcastingList3 "
+        "assert_int_or_pair boolean_dispatch"
+    },
+}
+
+# Likewise. `prefix*` covers the names that Rushlight lacks of those that start so, and `name.*` is
+# a module, whose import raises too.
+_ABSENT = {
+    _TRACE: {"fx": "*", "export": "*", "onnx": "ExportableModule InputObserver"},
+    _CPU_ONLY: {
+        "": "AcceleratorError batch_norm_backward_* batch_norm_elemt batch_norm_gather_* "
+        "batch_norm_stats cudnn_* get_autocast_ipu_dtype is_autocast_ipu_enabled "
+        "is_vulkan_available miopen_* set_autocast_ipu_*",
+        "accelerator": "*",
+        "backends": "cusparselt miopen",
+        "backends.cuda": "*",
+        "cpu": "Event Stream StreamContext current_stream stream",
+        "cuda": "*",
+        "library": "triton_op wrap_triton",
+        "mps": "*",
+        "nn.attention": "activate_* current_* list_* register_* restore_*",
+        "nn.parallel": "comm data_parallel gather parallel_apply replicate scatter",
+        "sparse": "SparseSemiStructured* to_sparse_semi_structured",
+        "xpu": "*",
+    },
+    _OTHER_DTYPE: {
+        "": "bit bits* chalf int1 int2 int3 int4 int5 int6 int7 quint2x4 quint4x2 "
+        "uint1 uint2 uint3 uint4 uint5 uint6 uint7"
+    },
+    _DATA_PARALLEL: {
+        "distributed": "autograd pipelining",
+        "xla": "experimental.*",
+        "xla.distributed": "data_parallel.* fsdp.* spmd.* zero_redundancy_optimizer.*",
+        "xla.runtime": "use_spmd",
+    },
+    "call the ordinary operator, which picks its own kernel": {
+        "": "fbgemm_* mkldnn_* native_norm quantized_* slice_inverse",
+        "backends": "kleidiai mha nnpack openmp xnnpack",
+        "utils": "mkldnn.*",
+    },
+    "use rushlight.quantize, or the eager flow of prepare and convert": {
+        "": "choose_qparams_optimized empty_quantized fused_moving_avg_obs_fake_quant",
+        "ao.nn.quantized": "*",
+        "ao.quantization": "backend_config.* qconfig_mapping.* quantize_fx.* *",
+        "nn.quantized": "*",
+        "quantization": "quantize_fx.* *",
+    },
+    "use torch.nn.utils.prune": {"ao": "pruning.*"},
+    "compile has no guards, caches or back ends to choose": {
+        "compiler": "config get_default_backend keep_* load_* save_cache_artifacts "
+        "set_default_backend set_enable_guard_collectives skip_* substitute_in_graph wrap_numpy"
+    },
+    "sizes are always plain Python numbers here": {"": "sym_constrain_* sym_fresh_size sym_sqrt"},
+    "use tensorboardX, which has the same SummaryWriter": {"utils": "tensorboard.*"},
+    "use scipy.stats.qmc.Sobol": {"": "quasirandom.*"},
+    "use timeit, or torch.profiler": {"": "monitor.*", "utils": "benchmark.* flop_counter.*"},
+    "use torch.jit.freeze and torch.jit.save": {"": "package.*", "utils": "mobile_optimizer.*"},
+    "run `rushlight info`": {"cpu": "get_capabilities", "utils": "collect_env.*"},
+    "subclass Dataset or IterableDataset": {
+        "utils.data": "DFIterDataPipe DataChunk IterDataPipe MapDataPipe argument_validation "
+        "datapipes functional_datapipe guaranteed_datapipes_determinism non_deterministic "
+        "runtime_validation*"
+    },
+    "pass a mask to the functions of torch.masked": {
+        "masked": "MaskedTensor as_masked_tensor is_masked_tensor masked_tensor"
+    },
+    "docs/compatibility.md lists what there is": {
+        "": "AVG FatalError SUM get_autocast_xla_dtype is_autocast_xla_enabled is_distributed "
+        "is_warn_always_enabled set_autocast_xla_* set_warn_always thread_safe_generator",
+        "autograd": "NestedIOFunction enforce_grad_layout_policy set_multithreading_enabled",
+        "autograd.graph": "allow_mutation_on_saved_tensors disable_saved_tensors_hooks "
+        "region_activation_memory_budget set_override_* set_warn_*",
+        "distributed": "BackendConfig GroupName breakpoint record_comm shrink_group "
+        "supports_complex",
+        "func": "debug_unwrap rearrange",
+        "jit": "ONNXTracedModule RecursiveScriptClass ScriptWarning export_opnames "
+        "jit_module_from_flatbuffer mobile save_jit_module_to_flatbuffer strict_fusion",
+        "library": "fallthrough_kernel get_ctx get_kernel opcheck register_autocast "
+        "register_torch_dispatch",
+        "nn": "Container CrossMapLRN2d NLLLoss2d factory_kwargs",
+        "nn.utils": "convert_conv*",
+        "optim": "swap_in_optimizer_params_and_state",
+        "overrides": "get_ignored_functions get_testing_overrides redispatch_function",
+        "random": "thread_safe_generator",
+        "serialization": "SourceChangeWarning StorageType check_module_version_greater_or_equal "
+        "mkdtemp normalize_storage_type register_package skip_data storage_to_tensor_type "
+        "validate_*",
+        "sparse": "as_sparse_gradcheck",
+        "utils.checkpoint": "DefaultDeviceType GraphExecGroup SAC_IGNORED_OPS "
+        "SelectiveCheckpointContext",
+        "utils.dlpack": "DLDeviceType",
+    },
+    "docs/lazy.md lists what there is": {
+        "xla": "test.* *",
+        "xla.amp.syncfree": "Adam AdamW",
+        "xla.core.xla_model": "*",
+        "xla.runtime": "*",
+        "xla.utils": "serialization.* utils.*",
+    },
+}
+
+# Methods that raise when they are called, since a class has no place to raise from before that.
+_METHODS = {
+    _CPU_ONLY: {
+        "Tensor": "ipu mtia record_stream to_mkldnn xpu",
+        "UntypedStorage": "cuda hpu mps pin_memory",
+        "nn.Module": "ipu mtia xpu",
+    },
+    "use torch.linalg": {"Tensor": "eig lstsq solve symeig"},
+    "pad the tensors, and pass a mask": {"Tensor": "to_padded_tensor"},
 }
 
 # The dtypes that exist as names only, with their sizes in bytes.
@@ -120,20 +240,45 @@ DTYPES = {
     "uint64": 8,
 }
 
-_MODULES = {module for group in _LIST.values() for module in group}
+_MODULES = {module for group in _STAND_INS.values() for module in group}
+
+
+def _advice(table: dict[str, dict[str, str]], path: str) -> str:
+    """Empty unless the table has the name. One that spells it out comes before a pattern."""
+    module, _, name = path.rpartition(".")
+    by_pattern = ""
+    for advice, group in table.items():
+        for listed in group.get(module, "").split():
+            if listed in (name, f"{name}.*"):
+                return advice
+            if listed.endswith("*") and name.startswith(listed[:-1]) and not name.startswith("_"):
+                by_pattern = advice
+    return by_pattern
 
 
 def alternative_to(name: str) -> str:
     """The advice for a name such as "torch.fx.Graph"; empty if it is not in the list."""
-    module, _, last = name.removeprefix("torch.").rpartition(".")
-    if not module and last in DTYPES:
-        return "convert the data to one of the twelve dtypes that Rushlight has"
-    found = (advice for advice, group in _LIST.items() if last in group.get(module, "").split())
-    return next(found, "")
+    path = name.removeprefix("torch.")
+    if path in DTYPES:
+        return _OTHER_DTYPE
+    return _advice(_STAND_INS, path) or _advice(_METHODS, path) or _advice(_ABSENT, path)
+
+
+def _complaint(path: str, advice: str) -> str:
+    name = f"torch_{path}" if f"{path}.".startswith("xla.") else f"torch.{path}"
+    return f"{name} is not implemented in Rushlight; {advice}"
 
 
 def _refuse(name: str, advice: str) -> NoReturn:
-    raise NotImplementedError(f"{name} is not implemented in Rushlight; {advice}")
+    raise NotImplementedError(_complaint(name.removeprefix("torch."), advice))
+
+
+class AbsentNameError(AttributeError, NotImplementedError):
+    """For one of PyTorch's names that Rushlight lacks."""
+
+
+class AbsentModuleError(ModuleNotFoundError, NotImplementedError):
+    """For one of PyTorch's modules that Rushlight lacks."""
 
 
 class _MissingName(ABCMeta):
@@ -178,8 +323,22 @@ class MissingDType:
         _refuse(repr(self), alternative_to(repr(self)))
 
 
+class _MissingMethod:
+    def __init__(self, name: str, advice: str) -> None:
+        self._lacks = name, advice
+
+    def __call__(self, *args: object, **kwargs: object) -> NoReturn:
+        _refuse(*self._lacks)
+
+
+def add_missing_methods(cls: type, path: str) -> None:
+    for advice, group in _METHODS.items():
+        for name in group.get(path, "").split():
+            setattr(cls, name, _MissingMethod(f"{path}.{name}", advice))
+
+
 def is_missing(value: object) -> bool:
-    return isinstance(value, _MissingName | MissingDType)
+    return isinstance(value, _MissingName | _MissingMethod | MissingDType)
 
 
 def missing_name(module: str, name: str) -> Any:
@@ -190,14 +349,34 @@ def missing_name(module: str, name: str) -> Any:
         return importlib.import_module(f"{module}.{name}")
     if path in DTYPES:
         return members.setdefault(name, MissingDType(name))
-    if advice := alternative_to(f"torch.{path}"):
+    if advice := _advice(_STAND_INS, path):
         return members.setdefault(name, _stand_in(f"torch.{path}", advice))
+    if advice := _advice(_ABSENT, path):
+        raise AbsentNameError(_complaint(path, advice))
     raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
-def missing_names(module: str) -> Callable[[str], Any]:
-    """A module's `__getattr__`."""
-    return lambda name: missing_name(module, name)
+def missing_names(module: str, submodules: str = "") -> Callable[[str], Any]:
+    """A module's `__getattr__`, which also loads those submodules on first use."""
+
+    def look_up(name: str) -> Any:
+        if name in submodules.split():
+            return importlib.import_module(f"{module}.{name}")
+        return missing_name(module, name)
+
+    return look_up
+
+
+def add_stand_ins(module: str) -> None:
+    """For a module whose look-ups are too frequent to be slowed by a `__getattr__`."""
+    for group in _STAND_INS.values():
+        for name in group.get(module.removeprefix("rushlight."), "").split():
+            missing_name(module, name)
+
+
+def _is_absent_module(path: str) -> bool:
+    parent, _, name = path.rpartition(".")
+    return any(f"{name}.*" in group.get(parent, "").split() for group in _ABSENT.values())
 
 
 class _Finder:
@@ -205,12 +384,13 @@ class _Finder:
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         package, _, rest = name.partition(".")
-        if package != "rushlight" or rest not in _MODULES:
+        if package != "rushlight" or not (rest in _MODULES or _is_absent_module(rest)):
             return None
         return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
-        return None
+        if (path := spec.name.removeprefix("rushlight.")) not in _MODULES:
+            raise AbsentModuleError(_complaint(path, _advice(_ABSENT, path)), name=spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
         vars(module)["__getattr__"] = missing_names(module.__name__)

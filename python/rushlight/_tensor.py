@@ -5,6 +5,7 @@ from __future__ import annotations
 import rushlight
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._missing import add_missing_methods
 from rushlight.overrides import keep_subclass, overridable
 
 TYPE_CHECKING = False
@@ -295,6 +296,8 @@ add_methods(
         "__torch_function__": classmethod(keep_subclass),
         # Makes NumPy's operators defer to a tensor on their right.
         "__array_priority__": 1000,
-        **dict.fromkeys(("is_mkldnn", "is_nested"), False),
+        **dict.fromkeys("is_ipu is_maia is_mkldnn is_mtia is_nested is_vulkan".split(), False),
     }
 )
+add_missing_methods(Tensor, "Tensor")
+add_missing_methods(_C.UntypedStorage, "UntypedStorage")

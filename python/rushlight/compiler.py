@@ -15,6 +15,7 @@ from typing import Any
 
 import rushlight
 from rushlight import _C
+from rushlight._missing import missing_names as _missing_names
 
 _MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _RECORDING_BACKENDS = ("inductor", "openxla", "cudagraphs")
@@ -145,3 +146,5 @@ class set_stance(ContextDecorator):
 is_dynamo_compiling = is_exporting = is_compiling
 assume_constant_result = allow_in_graph
 cudagraph_mark_step_begin = reset
+
+__getattr__ = _missing_names(__name__)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import rushlight
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
+from rushlight._missing import missing_names as _missing_names
 
 if TYPE_CHECKING:
     from rushlight._C import dtype as DType
@@ -260,3 +261,6 @@ def normalize(
     """Divides by the norm along `dim`, or by `eps` if that is larger. Masked elements become 0."""
     lengths = norm(input, ord, dim, keepdim=True, dtype=dtype, mask=mask)
     return _filled(input, mask, 0) / lengths.clamp(min=eps)
+
+
+__getattr__ = _missing_names(__name__)

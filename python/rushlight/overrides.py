@@ -8,6 +8,7 @@ from types import FunctionType, GetSetDescriptorType
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._missing import missing_names as _missing_names
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -190,3 +191,6 @@ def _get_current_function_mode_stack() -> list[TorchFunctionMode]:
 def enable_reentrant_dispatch() -> Any:
     """Inside a __torch_dispatch__, lets autograd record the inner tensors."""
     return _C._RestorePythonTLSSnapshot()
+
+
+__getattr__ = _missing_names(__name__)

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import SupportsInt
 
 from rushlight._C import Generator, Tensor, _lazy, default_generator
+from rushlight._missing import missing_names as _missing_names
 
 __all__ = ["fork_rng", "get_rng_state", "initial_seed", "manual_seed", "seed", "set_rng_state"]
 
@@ -60,3 +61,6 @@ def fork_rng(
     finally:
         if saved is not None:
             _set_all_states(saved)
+
+
+__getattr__ = _missing_names(__name__)

@@ -47,6 +47,11 @@ def lines_of(*results):
     return sorted(line for result in results for line in succeeded(result).splitlines())
 
 
+def test_launched_ranks_may_choose_another_master_port(tmp_path):
+    program = script(tmp_path, f"os.environ['MASTER_PORT'] = '{free_port()}'\n" + PLAIN)
+    assert lines_of(run(*LAUNCH, "--nproc-per-node=2", program)) == reports(2)
+
+
 def test_the_launcher_sets_torchruns_variables_and_divides_the_cores(tmp_path):
     script(
         tmp_path,

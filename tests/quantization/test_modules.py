@@ -45,6 +45,15 @@ def converted(t):
     return t.ao.quantization.convert(model), x
 
 
+def test_a_model_in_training_keeps_the_names_of_its_parameters():
+    def names(t):
+        model = t.ao.quantization.fuse_modules_qat(network(t)[0], [["conv", "bn", "relu"]])
+        model.qconfig = t.ao.quantization.get_default_qat_qconfig()
+        return sorted(dict(t.ao.quantization.prepare_qat(model).named_parameters()))
+
+    assert names(rushlight) == names(torch)
+
+
 def test_static_flow_and_pytorchs_state_dict():
     (ours, x), (theirs, their_x) = converted(rushlight), converted(torch)
     expected = rushlight.tensor(theirs(their_x).tolist())

@@ -1,5 +1,7 @@
 """Reverse-mode differentiation."""
 
+from rushlight._missing import missing_names as _missing_names
+from rushlight._other_paths import add_paths as _add_paths
 from rushlight.autograd import forward_ad, function, functional, grad_mode, graph
 from rushlight.autograd._engine import Variable, _is_checkpoint_valid, backward, grad
 from rushlight.autograd.anomaly_mode import detect_anomaly, set_detect_anomaly
@@ -28,10 +30,6 @@ __all__ = [
     "set_grad_enabled",
 ]
 
+_add_paths(__name__, "variable", f"{__name__}._engine")
 
-def __getattr__(name: str) -> object:
-    if name != "profiler":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    import importlib
-
-    return importlib.import_module(f"{__name__}.profiler")
+__getattr__ = _missing_names(__name__, "profiler")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import warnings
 from _thread import _local
+from collections.abc import Mapping
 
 from rushlight._C import Tensor, _autograd
 from rushlight._C import _VariableFunctions as ops
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
     from typing import Any
 
-    Tensors = Tensor | Iterable[Tensor]
+    Tensors = Tensor | Iterable[Tensor] | Mapping[str, Tensor]
     Gradients = Tensor | Iterable[Tensor | None] | None
 
 
@@ -39,7 +41,9 @@ def _run(engine: Any, outputs: Any, seeds: Any, targets: Any, retains: bool, cre
 def _as_tuple(tensors: Any) -> tuple[Any, ...]:
     if tensors is None:
         return ()
-    return (tensors,) if isinstance(tensors, Tensor) else tuple(tensors)
+    if isinstance(tensors, Tensor):
+        return (tensors,)
+    return tuple(tensors.values() if isinstance(tensors, Mapping) else tensors)
 
 
 def backward(
@@ -82,8 +86,15 @@ def grad(
     allow_unused: bool | None = None,
     is_grads_batched: bool = False,
     materialize_grads: bool = False,
-) -> tuple[Any, ...]:
-    """Returns the gradients of `outputs` for `inputs`, and leaves every `.grad` alone."""
+) -> Any:
+    """Returns the gradients of `outputs` for `inputs`, and leaves every `.grad` alone.
+
+    They come in a tuple, or under the same keys if `inputs` is a dict.
+    """
+    if isinstance(inputs, Mapping):
+        how = retain_graph, create_graph, only_inputs, allow_unused, is_grads_batched
+        values = grad(outputs, _as_tuple(inputs), grad_outputs, *how, materialize_grads)
+        return dict(zip(inputs, values, strict=True))
     if materialize_grads and allow_unused is False:
         raise ValueError("grad: materialize_grads=True needs allow_unused to be True or left out")
     if is_grads_batched:
@@ -116,5 +127,9 @@ class _AnyTensor(type):
 class Variable(metaclass=_AnyTensor):
     """The old name for a tensor that takes part in autograd."""
 
-    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
-        return data.detach().requires_grad_(requires_grad)
+    def __new__(
+        cls, data: Tensor | None = None, requires_grad: bool = False, volatile: bool = False
+    ) -> Any:
+        if volatile:
+            warnings.warn("volatile has no effect: use no_grad()", stacklevel=2)
+        return (ops.empty(0) if data is None else data.detach()).requires_grad_(requires_grad)

@@ -1,5 +1,6 @@
 """The CPU as a device, for programs that are written against any `torch.<device>` module."""
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.cpu import amp as amp
 
 
@@ -24,3 +25,5 @@ def set_device(device: object) -> None:
 
 
 is_initialized = is_available
+
+__getattr__ = _missing_names(__name__)

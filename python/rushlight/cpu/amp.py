@@ -3,6 +3,7 @@
 from typing import Any
 
 from rushlight import _C, amp
+from rushlight._other_paths import add_paths as _add_paths
 
 
 class autocast(amp.autocast):
@@ -15,3 +16,6 @@ class autocast(amp.autocast):
 class GradScaler(amp.GradScaler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cpu", *args, **kwargs)
+
+
+_add_paths(__name__, "autocast_mode grad_scaler", __name__)

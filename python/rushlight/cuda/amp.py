@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from rushlight import _C, amp
+from rushlight._other_paths import add_paths as _add_paths
 
 custom_fwd = functools.partial(amp.custom_fwd, device_type="cuda")
 custom_bwd = functools.partial(amp.custom_bwd, device_type="cuda")
@@ -19,3 +20,6 @@ class autocast(amp.autocast):
 class GradScaler(amp.GradScaler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cuda", *args, **kwargs)
+
+
+_add_paths(__name__, "autocast_mode grad_scaler", __name__)

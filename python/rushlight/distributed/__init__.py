@@ -1,11 +1,9 @@
 """torch.distributed: processes that compute together, over MPI. docs/scaling.md is its manual."""
 
 # ruff: noqa: F401, F403, F405
-import importlib as _importlib
 import os as _os
-from typing import Any as _Any
 
-from rushlight._missing import missing_name as _missing_name
+from rushlight._missing import missing_names as _missing_names
 from rushlight.distributed._buckets import *
 from rushlight.distributed._collectives import *
 from rushlight.distributed._errors import *
@@ -16,7 +14,6 @@ from rushlight.distributed._stores import *
 from rushlight.distributed._tcp_store import *
 from rushlight.distributed._work import *
 
-_SUBMODULES = "algorithms checkpoint distributed_c10d elastic launch nn optim run".split()
 _all_gather_base, _reduce_scatter_base = all_gather_single, reduce_scatter_single
 
 
@@ -37,7 +34,6 @@ def is_torchelastic_launched() -> bool:
     return "TORCHELASTIC_RUN_ID" in _os.environ
 
 
-def __getattr__(name: str) -> _Any:
-    if name in _SUBMODULES:
-        return _importlib.import_module(f"{__name__}.{name}")
-    return _missing_name(__name__, name)
+__getattr__ = _missing_names(
+    __name__, "algorithms checkpoint distributed_c10d elastic launch nn optim run"
+)

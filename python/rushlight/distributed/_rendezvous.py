@@ -15,6 +15,8 @@ from rushlight.distributed._tcp_store import LOOPBACK, TCPStore
 __all__ = ["register_rendezvous_handler", "rendezvous"]
 
 DEFAULT_PORT = 29500
+# Programs often overwrite MASTER_PORT, and then rank 0 must serve a store on the new one.
+_LAUNCHER_PORT = "_RUSHLIGHT_LAUNCHER_PORT"
 Meeting = tuple[Store, int, int]
 _handlers: dict[str, Callable[..., Iterator[Meeting]]] = {}
 
@@ -85,12 +87,13 @@ def rank_variables(
         "MASTER_PORT": port,
         "TORCHELASTIC_RUN_ID": job,
         "TORCHELASTIC_USE_AGENT_STORE": True,
+        _LAUNCHER_PORT: port,
     }
     return {name: str(value) for name, value in variables.items()}
 
 
 def _tcp_store(host: str, port: int, rank: int, timeout: timedelta) -> Store:
-    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True" and port == master_address()[1]:
+    if port == number_from_environment(_LAUNCHER_PORT):
         job = [os.environ.get(f"TORCHELASTIC_{name}") for name in ("RUN_ID", "RESTART_COUNT")]
         return PrefixStore("workers/{}/{}".format(*job), TCPStore(host, port, timeout=timeout))
     return TCPStore(host, port, is_master=rank == 0, timeout=timeout, multi_tenant=True)

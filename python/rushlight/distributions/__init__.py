@@ -2,8 +2,8 @@
 
 # ruff: noqa: F401, F403, F405
 import re
-import sys
 
+from rushlight._other_paths import add_paths as _add_paths
 from rushlight.distributions import constraints, transforms, utils
 from rushlight.distributions._derived import (
     HalfCauchy,
@@ -80,4 +80,4 @@ _PATHS = {
 for _name in __all__:
     if isinstance(_kind := globals()[_name], type) and issubclass(_kind, Distribution):
         _path = _PATHS.get(_name) or re.sub("(?<=.)([A-Z])", r"_\1", _name).lower()
-        globals()[_path] = sys.modules[f"{__name__}.{_path}"] = sys.modules[_kind.__module__]
+        _add_paths(__name__, _path, _kind.__module__)

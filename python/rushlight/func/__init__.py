@@ -1,5 +1,6 @@
 """Function transforms, which nest in any order."""
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.func._batching import vmap
 from rushlight.func._derivatives import grad, grad_and_value, jvp, linearize, vjp
 from rushlight.func._functionalize import functionalize
@@ -25,3 +26,5 @@ __all__ = [
     "vjp",
     "vmap",
 ]
+
+__getattr__ = _missing_names(__name__)

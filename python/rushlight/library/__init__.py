@@ -1,5 +1,6 @@
 """Custom operators. Each is an operator like the library's own, and takes the same dispatch."""
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.library._custom_op import CustomOpDef, custom_op
 from rushlight.library._inference import infer_schema
 from rushlight.library._registration import (
@@ -28,3 +29,5 @@ __all__ = [
     "register_kernel",
     "register_vmap",
 ]
+
+__getattr__ = _missing_names(__name__)

@@ -8,6 +8,7 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor
+from rushlight._deprecation import older_spelling as _older_spelling
 
 _GAINS = {"linear": 1, "sigmoid": 1, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 3 / 4}
 _GAINS |= {f"conv{kind}{dims}d": 1 for kind in ("", "_transpose") for dims in (1, 2, 3)}
@@ -172,6 +173,19 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Any =
     for column in normal_(tensor, 0, std, generator).detach().unbind(1):
         column[rushlight.randperm(rows)[: math.ceil(sparsity * rows)]] = 0
     return tensor
+
+
+constant = _older_spelling(constant_)
+dirac = _older_spelling(dirac_)
+eye = _older_spelling(eye_)
+kaiming_normal = _older_spelling(kaiming_normal_)
+kaiming_uniform = _older_spelling(kaiming_uniform_)
+normal = _older_spelling(normal_)
+orthogonal = _older_spelling(orthogonal_)
+sparse = _older_spelling(sparse_)
+uniform = _older_spelling(uniform_)
+xavier_normal = _older_spelling(xavier_normal_)
+xavier_uniform = _older_spelling(xavier_uniform_)
 
 
 def _uniform_by_fan(fan: int, *tensors: Tensor | None) -> None:

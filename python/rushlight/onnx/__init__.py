@@ -1,5 +1,6 @@
-"""Export to ONNX: see docs/deploying.md. The exporter itself is C++, in src/export/onnx."""
+"""Export to ONNX: see docs/onnx.md. The exporter itself is C++, in src/export/onnx."""
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.onnx import errors, operators, symbolic_helper
 from rushlight.onnx._enums import OperatorExportTypes, TensorProtoDataType, TrainingMode
 from rushlight.onnx._export import ONNXProgram, export, is_in_onnx_export
@@ -20,3 +21,5 @@ __all__ = [
     "symbolic_helper",
     "unregister_custom_op_symbolic",
 ]
+
+__getattr__ = _missing_names(__name__)

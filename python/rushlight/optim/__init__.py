@@ -1,5 +1,7 @@
 """Optimisers, and schedules for their learning rates."""
 
+from rushlight._missing import missing_names as _missing_names
+from rushlight._other_paths import add_paths as _add_paths
 from rushlight.optim import lr_scheduler, swa_utils
 from rushlight.optim._adaptive import Adadelta, Adagrad, Adamax, RAdam, RMSprop
 from rushlight.optim._matrix import Adafactor, Muon
@@ -31,3 +33,8 @@ __all__ = [
     "lr_scheduler",
     "swa_utils",
 ]
+
+_add_paths(__name__, "adadelta adagrad adamax radam rmsprop", f"{__name__}._adaptive")
+_add_paths(__name__, "asgd nadam rprop", f"{__name__}._scheduled")
+
+__getattr__ = _missing_names(__name__)

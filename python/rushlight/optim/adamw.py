@@ -22,3 +22,9 @@ class AdamW(Adam):
         super().__init__(
             params, lr, betas, eps, weight_decay, amsgrad, decoupled_weight_decay=True, **options
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The decay stays decoupled, also when the state is an Adam's."""
+        super().__setstate__(state)
+        for group in self.param_groups:
+            group["decoupled_weight_decay"] = True

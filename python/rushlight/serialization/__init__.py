@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import IO, Any
 
 from rushlight import device
+from rushlight._missing import missing_names as _missing_names
 from rushlight.serialization.names import _get_layout as _get_layout
 from rushlight.serialization.reading import get_unsafe_globals_in_checkpoint, load
 from rushlight.serialization.settings import (
@@ -45,3 +46,5 @@ __all__ = [
     "set_default_load_endianness",
     "set_default_mmap_options",
 ]
+
+__getattr__ = _missing_names(__name__)

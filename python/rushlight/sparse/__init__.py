@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from rushlight._C import Tensor
 from rushlight._C import _VariableFunctions as ops
+from rushlight._missing import missing_names as _missing_names
 from rushlight.functional.sparse import check_sparse_tensor_invariants
 from rushlight.sparse._legacy import *  # noqa: F403
 from rushlight.sparse._scipy import from_scipy, to_scipy
@@ -40,3 +41,6 @@ def sum(
 ) -> Tensor:
     """The sum over `dim`. It is strided if no sparse dimension remains."""
     return ops._sparse_sum(input, dim, dtype=dtype)
+
+
+__getattr__ = _missing_names(__name__)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,11 @@ _TOLERANCES = {
     rushlight.complex64: (1.3e-6, 1e-5),
     rushlight.float64: (1e-7, 1e-7),
     rushlight.complex128: (1e-7, 1e-7),
+}
+_OLDER_TOLERANCES = {
+    rushlight.float16: (1e-3, 1e-3),
+    rushlight.float32: (1e-4, 1e-5),
+    rushlight.float64: (1e-5, 1e-8),
 }
 
 
@@ -128,3 +134,24 @@ def assert_close(
         if problem:
             problem += f"\n\nThe failure occurred for item {path}" if path else ""
             raise AssertionError(msg(problem) if callable(msg) else msg or problem)
+
+
+def assert_allclose(
+    actual: Any,
+    expected: Any,
+    rtol: float | None = None,
+    atol: float | None = None,
+    equal_nan: bool = True,
+    msg: str = "",
+) -> None:
+    """The older check: looser tolerances, and dtypes may differ."""
+    warnings.warn("assert_allclose is deprecated: call assert_close", FutureWarning, stacklevel=2)
+    if not isinstance(actual, Tensor):
+        actual = rushlight.tensor(actual)
+    if not isinstance(expected, Tensor):
+        expected = rushlight.tensor(expected, dtype=actual.dtype)
+    if rtol is None and atol is None:
+        defaults = (_OLDER_TOLERANCES.get(side.dtype, (0, 0)) for side in (actual, expected))
+        rtol, atol = map(max, *defaults)
+    limits: dict[str, Any] = {"rtol": rtol, "atol": atol, "equal_nan": equal_nan}
+    assert_close(actual, expected, **limits, check_dtype=False, msg=msg or None)

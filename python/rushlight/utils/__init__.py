@@ -1,13 +1,7 @@
 """Data loading, checkpointing and other tools, each loaded on first use."""
 
-import importlib
-from importlib.util import find_spec
-from typing import Any
+from rushlight._missing import missing_names as _missing_names
 
-from rushlight._missing import missing_name
-
-
-def __getattr__(name: str) -> Any:
-    if name.startswith("__") or find_spec(f"{__name__}.{name}") is None:
-        return missing_name(__name__, name)
-    return importlib.import_module(f"{__name__}.{name}")
+__getattr__ = _missing_names(
+    __name__, "_mode_utils _python_dispatch _pytree checkpoint data dlpack hooks model_zoo tfrecord"
+)

@@ -6,6 +6,7 @@ from typing import Any
 
 from rushlight import _C
 from rushlight._C import Tensor
+from rushlight._missing import missing_names as _missing_names
 
 to_dlpack = _C._to_dlpack
 
@@ -23,3 +24,6 @@ def from_dlpack(ext_tensor: Any, *, device: Any = None, copy: bool | None = None
     if copy is False and result is not shared:
         raise ValueError(f"from_dlpack: copy=False, but moving to {device} needs a copy")
     return result
+
+
+__getattr__ = _missing_names(__name__)

@@ -9,10 +9,10 @@ import atexit
 import contextlib
 import os
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from typing import Any
 
 import rushlight
+from rushlight._missing import missing_names as _missing_names
 from rushlight.xla import _XLAC as _XLAC
 from rushlight.xla import _device
 from rushlight.xla._device import device, devices, real_devices, sync
@@ -31,8 +31,6 @@ __all__ = [
     "use_plugin",
 ]
 __version__ = rushlight.__version__
-
-_SUBMODULES = ("amp", "core", "debug", "distributed", "runtime", "service", "stablehlo", "utils")
 
 
 def device_count() -> int:
@@ -69,12 +67,8 @@ def launch(
     spawn(fn, args, 1 if debug_single_process else None, start_method=start_method)
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _SUBMODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return import_module(f"{__name__}.{name}")
-
-
 atexit.register(_device._prepare_to_exit)
 if os.environ.get("PJRT_DEVICE") or os.environ.get("RUSHLIGHT_PJRT_PLUGIN"):
     use_plugin()
+
+__getattr__ = _missing_names(__name__, "amp core debug distributed runtime service stablehlo utils")

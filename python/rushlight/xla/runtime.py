@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.xla import _device
 
 
@@ -56,3 +57,5 @@ def is_spmd() -> bool:
 process_count, process_index = world_size, global_ordinal
 global_runtime_device_count = global_device_count
 addressable_runtime_device_count = addressable_device_count
+
+__getattr__ = _missing_names(__name__)

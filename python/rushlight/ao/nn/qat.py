@@ -16,12 +16,13 @@ class TrainedLayer(nn.Module):
 
     def __init__(self, layer: Any, norm: Any, rectifies: bool, qconfig: Any) -> None:
         super().__init__()
-        self.layer, self.bn, self.rectifies, self.qconfig = layer, norm, rectifies, qconfig
+        # The layer only lends its options, so that its parameters keep their keys in a state dict.
+        vars(self)["layer"] = layer
+        self.register_parameter("weight", layer.weight)
+        self.register_parameter("bias", layer.bias)
+        self.bn, self.rectifies, self.qconfig = norm, rectifies, qconfig
         self.weight_fake_quant = qconfig.weight()
         self.freeze_bn = False
-
-    weight = property(lambda self: self.layer.weight)
-    bias = property(lambda self: self.layer.bias)
 
     def folded(self) -> tuple[Tensor, Tensor | None]:
         """The weight and the bias, with batch norm's running statistics folded in."""

@@ -1,6 +1,7 @@
 """Observers, qconfigs, and PyTorch's ways to quantize a model."""
 
 # ruff: noqa: F401
+from rushlight._missing import missing_names as _missing_names
 from rushlight.ao.quantization._eager import (
     convert,
     prepare,
@@ -59,3 +60,5 @@ from rushlight.ao.quantization.qconfig import (
     per_channel_dynamic_qconfig,
 )
 from rushlight.ao.quantization.stubs import DeQuantStub, QuantStub, QuantWrapper
+
+__getattr__ = _missing_names(__name__)

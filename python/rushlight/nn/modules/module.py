@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import rushlight
 from rushlight import Tensor
+from rushlight._missing import add_missing_methods
 from rushlight.nn.modules._hooks import (
     CALL_TABLES,
     CallHooks,
@@ -352,3 +353,6 @@ class Module(Hooked, Stateful):
             return f"{self._get_name()}({extra})"
         body = "\n".join([extra, *children] if extra else children)
         return _addindent(f"{self._get_name()}(\n{body}", 2) + "\n)"
+
+
+add_missing_methods(Module, "nn.Module")

@@ -17,6 +17,7 @@ __all__ = ["GRU", "GRUCell", "LSTM", "LSTMCell", "RNN", "RNNBase", "RNNCell", "R
 State = tuple[Tensor, ...]
 
 _GATES = {"LSTM": 4, "GRU": 3, "RNN_TANH": 1, "RNN_RELU": 1}
+_WEIGHTS = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
 
 
 class _Recurrent(Layer):
@@ -93,13 +94,19 @@ class RNNBase(_Recurrent):
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
     def _weights(self, suffix: str) -> list[Any]:
-        names = "weight_ih", "weight_hh", "bias_ih", "bias_hh", "weight_hr"
-        return [getattr(self, name + suffix, None) for name in names]
+        return [getattr(self, name + suffix, None) for name in _WEIGHTS]
 
     @property
     def all_weights(self) -> list[list[Tensor]]:
         suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
         return [[x for x in self._weights(suffix) if x is not None] for suffix in suffixes]
+
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        """The names of `all_weights`, by which programs find the biases to initialise."""
+        kinds = [*_WEIGHTS[: 4 if self.bias else 2], *_WEIGHTS[4:] * bool(self.proj_size)]
+        suffixes = [suffix for layer in range(self.num_layers) for suffix in self._suffixes(layer)]
+        return [[kind + suffix for kind in kinds] for suffix in suffixes]
 
     def flatten_parameters(self) -> None:
         """A hint for cuDNN; on a CPU the weights are used where they lie."""

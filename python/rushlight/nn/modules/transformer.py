@@ -30,6 +30,10 @@ __all__ = [
 Mask = Tensor | None
 
 
+def _get_clones(module: Module, N: int) -> ModuleList:
+    return ModuleList(copy.deepcopy(module) for _ in range(N))
+
+
 def _get_activation_fn(activation: Any) -> Any:
     if isinstance(activation, str) and activation not in ("relu", "gelu"):
         raise RuntimeError(f"activation is 'relu', 'gelu' or a callable, got {activation!r}")
@@ -143,7 +147,7 @@ class TransformerDecoderLayer(_TransformerLayer):
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
-        self.layers = ModuleList(copy.deepcopy(layer) for _ in range(num_layers))
+        self.layers = _get_clones(layer, num_layers)
         self.num_layers, self.norm = num_layers, norm
 
     def _run(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:

@@ -1,32 +1,17 @@
-"""Wrappers that spread a module over processes, or over devices, of which there is only one."""
+"""Wrappers that spread a module over processes or devices."""
 
-import importlib
-from collections.abc import Sequence
-from typing import Any
+import importlib as _importlib
+from typing import Any as _Any
 
-from rushlight.nn.modules import Module
+from rushlight._missing import missing_name as _missing_name
+from rushlight.nn.parallel.data_parallel import DataParallel as DataParallel
 
-
-class DataParallel(Module):
-    """With no accelerator it calls the module, and gives its keys the prefix `module.`."""
-
-    def __init__(
-        self,
-        module: Module,
-        device_ids: Sequence[object] | None = None,
-        output_device: object = None,
-        dim: int = 0,
-    ) -> None:
-        super().__init__()
-        self.module = module
-        self.device_ids: list[int] = []
-
-    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        return self.module(*inputs, **kwargs)
+# In PyTorch a function for GPUs hides the module of that name.
+del globals()["data_parallel"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     if name not in ("DistributedDataParallel", "distributed"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = importlib.import_module(f"{__name__}.distributed")
+        return _missing_name(__name__, name)
+    home = _importlib.import_module(f"{__name__}.distributed")
     return getattr(home, name, home)

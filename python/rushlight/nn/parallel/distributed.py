@@ -92,7 +92,7 @@ class DistributedDataParallel(Module, Joinable):
                 "DistributedDataParallel's mixed_precision and device_mesh are not implemented in "
                 "Rushlight; use autocast, and pass process_group"
             )
-        if device_ids or output_device is not None:
+        if device_ids or output_device:
             raise ValueError("device_ids and output_device are for GPUs: leave them out")
         self.module, self.dim, self.process_group = module, dim, resolved(process_group)
         self.device_ids = self.output_device = None

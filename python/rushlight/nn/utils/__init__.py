@@ -1,11 +1,11 @@
 """Tools that work on a module's parameters, gradients and inputs."""
 
 # ruff: noqa: F401
-import importlib
-from types import ModuleType
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.nn.utils import rnn
 from rushlight.nn.utils.clip_grad import (
+    clip_grad_norm,
     clip_grad_norm_,
     clip_grad_value_,
     clip_grads_with_norm_,
@@ -22,8 +22,4 @@ from rushlight.nn.utils.init import skip_init
 from rushlight.nn.utils.spectral_norm import remove_spectral_norm, spectral_norm
 from rushlight.nn.utils.weight_norm import remove_weight_norm, weight_norm
 
-
-def __getattr__(name: str) -> ModuleType:
-    if name not in ("parametrizations", "parametrize", "prune"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return importlib.import_module(f"{__name__}.{name}")
+__getattr__ = _missing_names(__name__, "parametrizations parametrize prune stateless")

@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import rushlight
 from rushlight import Tensor
+from rushlight._deprecation import older_spelling as _older_spelling
 
 Tensors: TypeAlias = Tensor | Iterable[Tensor]
 
@@ -60,3 +61,6 @@ def clip_grad_norm_(
 def clip_grad_value_(parameters: Tensors, clip_value: float, foreach: bool | None = None) -> None:
     for gradient in _gradients(parameters):
         gradient.clamp_(-float(clip_value), float(clip_value))
+
+
+clip_grad_norm = _older_spelling(clip_grad_norm_)

@@ -2,23 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import rushlight
 from rushlight import Tensor
 
 
-class PackedSequence(NamedTuple):
-    """Step after step, the rows of the sequences still running, longest sequence first."""
-
+class _Fields(NamedTuple):
     data: Tensor
     batch_sizes: Tensor
     sorted_indices: Tensor | None = None
     unsorted_indices: Tensor | None = None
 
+
+def _cast_to(dtype: rushlight.dtype) -> Callable[[PackedSequence], PackedSequence]:
+    return lambda sequence: sequence.to(dtype)
+
+
+class PackedSequence(_Fields):
+    """Step after step, the rows of the sequences still running, longest sequence first."""
+
+    __slots__ = ()
+    __annotations__ = _Fields.__annotations__  # For jit.script.
+
+    def __new__(
+        cls,
+        data: Tensor,
+        batch_sizes: Tensor,
+        sorted_indices: Tensor | None = None,
+        unsorted_indices: Tensor | None = None,
+    ) -> PackedSequence:
+        if unsorted_indices is None:
+            unsorted_indices = invert_permutation(sorted_indices)
+        return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
+
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
-        return self._replace(data=self.data.to(*args, **kwargs))
+        """`batch_sizes` stays on the CPU."""
+        data = self.data.to(*args, **kwargs)
+        if data is self.data:
+            return self
+        orders = (None if order is None else order.to(data.device) for order in self[2:])
+        return type(self)(data, self.batch_sizes, *orders)
+
+    def cpu(self) -> PackedSequence:
+        return self.to("cpu")
+
+    is_cuda = False
+    double, float, half = map(_cast_to, (rushlight.double, rushlight.float, rushlight.half))
+    long, int = map(_cast_to, (rushlight.long, rushlight.int))
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    return None if permutation is None else permutation.argsort()
 
 
 def pad_sequence(
@@ -29,12 +65,14 @@ def pad_sequence(
 ) -> Tensor:
     if padding_side not in ("left", "right"):
         raise ValueError(f"padding_side must be 'left' or 'right', got {padding_side!r}")
-    if not len(sequences):
+    sequences = list(sequences)
+    if not sequences:
         raise RuntimeError("pad_sequence: the list of sequences is empty")
     lengths, padded = [sequence.size(0) for sequence in sequences], []
     # In a trace, Python's `max` would pick the sequence that is the longest in the example.
     longest: Any = rushlight.tensor(lengths).max() if rushlight.jit.is_tracing() else max(lengths)
     for sequence in sequences:
+        sequence = sequence.to(sequences[0].dtype)
         filler = sequence.new_full((longest - sequence.size(0), *sequence.shape[1:]), padding_value)
         padded.append(rushlight.cat([sequence, filler][:: 1 if padding_side == "right" else -1]))
     return rushlight.stack(padded, 0 if batch_first else 1)

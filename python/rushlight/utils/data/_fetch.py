@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import rushlight
-from rushlight.utils.data._collate import default_collate
+from rushlight.utils.data._utils.collate import default_collate
 from rushlight.utils.data.dataset import IterableDataset, Subset, TensorDataset, get_items
 from rushlight.utils.data.sampler import batched
 

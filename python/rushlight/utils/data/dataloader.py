@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, Generic
 
 from rushlight._C import _observers
-from rushlight.utils.data._collate import default_collate, default_convert
 from rushlight.utils.data._fetch import Fetcher, get_worker_info
+from rushlight.utils.data._utils.collate import default_collate, default_convert
 from rushlight.utils.data.dataset import IterableDataset, Sample
 from rushlight.utils.data.sampler import (
     BatchSampler,

@@ -7,6 +7,7 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor
+from rushlight._missing import missing_names as _missing_names
 
 __all__ = ["SGD"]
 
@@ -68,3 +69,6 @@ class SGD(rushlight.optim.SGD):
                     count, parameter, buffer, found_inf, parameter.grad, *options
                 )
         return loss
+
+
+__getattr__ = _missing_names(__name__)

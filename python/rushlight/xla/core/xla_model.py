@@ -10,6 +10,7 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor
+from rushlight._missing import missing_name as _missing_name
 from rushlight.utils._pytree import tree_flatten, tree_map_only
 from rushlight.xla import _device, runtime
 from rushlight.xla._device import DeviceLike, is_xla_tensor
@@ -134,4 +135,4 @@ def __getattr__(name: str) -> Any:
         collectives = import_module("rushlight.xla.core.collectives")
         if name in collectives.__all__:
             return getattr(collectives, name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _missing_name(__name__, name)

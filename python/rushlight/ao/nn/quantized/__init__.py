@@ -1,5 +1,6 @@
 """Modules that work on quantized tensors."""
 
+from rushlight._missing import missing_names as _missing_names
 from rushlight.ao.nn.quantized import dynamic
 from rushlight.ao.nn.quantized.modules import (
     Conv1d,
@@ -25,3 +26,5 @@ __all__ = [
     "Quantize",
     "dynamic",
 ]
+
+__getattr__ = _missing_names(__name__)

@@ -1,0 +1,1 @@
+"""The private path from which many programs import default_collate."""
