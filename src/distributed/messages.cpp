@@ -122,14 +122,16 @@ WorkPtr receive(const GroupPtr& group, const Tensor& tensor, std::optional<int64
   return Progress::instance().submit(std::make_shared<Receive>(group, tensor, source, tag));
 }
 
-void deliver_offer(const Note& offer) {
+Work* deliver_offer(const Note& offer) {
   std::list<Receive*>& receives = unmatched().receives;
   for (auto receive = receives.begin(); receive != receives.end(); ++receive) {
     if (!(*receive)->accept(offer)) continue;
+    Work* matched = *receive;
     receives.erase(receive);
-    return;
+    return matched;
   }
   unmatched().offers.push_back(offer);
+  return nullptr;
 }
 
 }  // namespace rushlight::distributed

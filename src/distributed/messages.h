@@ -15,7 +15,8 @@ WorkPtr send(const GroupPtr& group, const Tensor& tensor, int64_t destination, i
 WorkPtr receive(const GroupPtr& group, const Tensor& tensor, std::optional<int64_t> source,
                 int64_t tag);
 
-// For Progress: hands the news of a send to its receive, or keeps it until there is one.
-void deliver_offer(const Note& offer);
+// For Progress: hands the news of a send to its receive, and returns that. If there is none yet, it
+// keeps the news and returns null.
+Work* deliver_offer(const Note& offer);
 
 }  // namespace rushlight::distributed

@@ -118,15 +118,23 @@ bool Progress::poll() {
   }
   const Clock::time_point now = Clock::now();
   const bool is_check_due = now >= next_check_;
-  if (is_check_due) next_check_ = now + kCheckPeriod;
+  if (is_check_due) {
+    next_check_ = now + kCheckPeriod;
+    for (auto& entry : parked_) active_.push_back(std::move(entry.second));
+    parked_.clear();
+  }
 
   bool moved = false;
-  bool has_messages = false;
+  bool has_messages = !parked_.empty();
   for (WorkPtr& work : active_) {
     moved |= advance(*work, now);
     has_messages |= !work->is_collective_;
     if (is_check_due && !work->has_ended_) check_on(*work, now);
-    if (!work->has_ended_) continue;
+    if (!work->has_ended_) {
+      // With no transfer under way, it waits for an offer.
+      if (work->transfers_.empty()) parked_[work.get()].swap(work);
+      continue;
+    }
     moved = true;
     if (work->group_->last_collective_ == work.get()) work->group_->last_collective_ = nullptr;
     if (work->transfers_done_ < work->transfers_.size()) {
@@ -192,13 +200,18 @@ bool Progress::read_notes() {
     has_unsent_notes_ = mailbox_.has_unsent() && departures_.empty();
   } catch (const Error& error) {
     for (const WorkPtr& work : active_) work->group_->fault_ = error.what();
+    for (const auto& entry : parked_) entry.second->group_->fault_ = error.what();
     is_stopped_ = true;
   }
   return any;
 }
 
 void Progress::answer(const Note& note) {
-  if (note.kind == Note::Offer) return deliver_offer(note);
+  if (note.kind == Note::Offer) {
+    const auto matched = parked_.extract(deliver_offer(note));
+    if (matched) active_.push_back(std::move(matched.mapped()));
+    return;
+  }
   const GroupPtr group = group_on_channel(note.from, note.channel);
   const int member = group ? group->member_of(note.from) : -1;
   if (member < 0) return;

@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "distributed/mailbox.h"
@@ -72,6 +73,8 @@ class Progress {
   // Guards the rest, and MPI.
   std::mutex mutex_;
   std::vector<WorkPtr> active_;
+  // Receives that no send has matched. Only a check looks at them, so that many do not slow a poll.
+  std::unordered_map<const Work*, WorkPtr> parked_;
   // MPI may still touch their memory.
   std::vector<WorkPtr> abandoned_;
   Mailbox mailbox_;

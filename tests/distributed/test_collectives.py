@@ -226,6 +226,22 @@ def test_send_and_receive(rank, size):
     assert sorted(senders) == [(r, r) for r in range(1, size)]
 
 
+@on_ranks(2)
+def test_many_receives_that_wait_for_their_sends(rank, size):
+    tensors = torch.arange(600.0)[:, None].repeat(1, 5) * (rank == 0)
+    if rank == 1:
+        receives = [dist.irecv(row, 0, tag=n % 3) for n, row in enumerate(tensors)]
+        time.sleep(0.1)
+        assert not any(work.is_completed() for work in receives)
+    dist.barrier()
+    if rank == 0:
+        for n in sorted(range(600), key=lambda n: -(n % 3)):
+            dist.send(tensors[n], 1, tag=n % 3)
+    else:
+        assert all([work.wait() for work in receives])
+    same(tensors, torch.arange(600.0)[:, None].repeat(1, 5))
+
+
 @on_ranks(2, 4)
 def test_calls_go_on_in_the_background(rank, size):
     own = values(rank, 300_000)
