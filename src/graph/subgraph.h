@@ -29,6 +29,4 @@ Node* group_nodes(Span<Node*> nodes, std::string_view kind);
 // the values that now stand for those.
 std::vector<Value*> replace_with_graph(Node* node, const Graph& body);
 
-inline void ungroup(Node* group) { replace_with_graph(group, *group->get("Subgraph").graph()); }
-
 }  // namespace rushlight::graph

@@ -61,8 +61,6 @@ Tracer* Tracer::current() {
   return is_included(Layer::Tracer) && !is_excluded(Layer::Tracer) ? innermost : nullptr;
 }
 
-bool Tracer::knows(const Tensor& tensor) const { return known_->entries.contains(tensor.impl()); }
-
 void Tracer::bind(const Datum& datum, Value* value) {
   if (datum.is_tensor()) return known_->set(datum.tensor(), value);
   if (datum.is(DatumKind::Dict)) {

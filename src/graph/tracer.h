@@ -27,7 +27,6 @@ class Tracer {
   void bind(const Datum& datum, Value* value);
   // A tensor that was never bound becomes a constant.
   Value* value_of(const Datum& datum);
-  bool knows(const Tensor& tensor) const;
 
   // Records the task, and then forgets which values it made tensors stand for.
   void record_apart(FunctionRef<void()> task);
