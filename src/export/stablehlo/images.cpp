@@ -120,8 +120,8 @@ Arrays max_pool_by_axes(const Call& call, Ints taps, FunctionRef<Array(int64_t, 
     const Places places =
         Places::elements(dim, reshape(expand(members(axis, sizes), sizes), merged));
     for (Array& x : best) x = reshape(gather(x, places), sizes);
-    best = reduce(best, {lowest(best[0]), highest(best[1])}, dim + 1,
-                  [](const Arrays& pairs) { return keep_largest(pairs); });
+    best = stablehlo::reduce(best, {lowest(best[0]), highest(best[1])}, dim + 1,
+                             [](const Arrays& pairs) { return keep_largest(pairs); });
   }
   return best;
 }

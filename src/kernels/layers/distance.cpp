@@ -29,7 +29,7 @@ void add_coordinate(T x, const T* others, int64_t n, double p, double* HWY_RESTR
   } else if (std::isinf(p)) {
     for (int64_t j = 0; j < n; ++j) {
       const double gap = std::abs(x - others[j]);
-      totals[j] = (gap > totals[j]) | std::isnan(gap) ? gap : totals[j];
+      totals[j] = ((gap > totals[j]) | std::isnan(gap)) ? gap : totals[j];
     }
   } else {
     for (int64_t j = 0; j < n; ++j) {
