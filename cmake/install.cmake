@@ -2,8 +2,9 @@
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
-# A wheel has no use for it.
+# A wheel has no use for it, but carries the program that `rushlight demo` runs.
 if(SKBUILD)
+  install(FILES examples/gpt.py DESTINATION rushlight/_examples COMPONENT python)
   return()
 endif()
 

@@ -15,7 +15,6 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
-from tqdm import tqdm
 
 
 class Block(nn.Module):
@@ -73,7 +72,7 @@ def train(model: GPT, text: Tensor, steps: int, batch_size: int) -> list[float]:
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     replica = nn.parallel.DistributedDataParallel(model) if ranks > 1 else model
     losses = []
-    for _ in (progress := tqdm(range(steps), "Training", unit="step", disable=rank > 0)):
+    for step in range(1, steps + 1):
         batch = windows[torch.randint(len(windows), (batch_size,))[rank::ranks]].to(device)
         loss = F.cross_entropy(replica(batch[:, :-1]).flatten(0, 1), batch[:, 1:].flatten())
         optimizer.zero_grad()
@@ -86,11 +85,12 @@ def train(model: GPT, text: Tensor, steps: int, batch_size: int) -> list[float]:
         if ranks > 1:
             dist.all_reduce(loss := loss.detach() / ranks)
         losses.append(loss.item())
-        progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
+        if rank == 0 and step % 100 == 0:
+            print(f"Step {step} of {steps}: loss {sum(losses[-100:]) / 100:.3f}", flush=True)
     return losses
 
 
-def main() -> None:
+def main(flags: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=1500)
     parser.add_argument("--batch-size", type=int, default=12)
@@ -99,7 +99,7 @@ def main() -> None:
     parser.add_argument("--compile", action="store_true", help="compile the model first")
     parser.add_argument("--device", default="cpu", choices=["cpu", "xla"])
     parser.add_argument("--print-losses", action="store_true", help="print every step's loss")
-    options = parser.parse_args()
+    options = parser.parse_args(flags)
     if options.steps < 1 or options.batch_size < 1:
         parser.error("--steps and --batch-size must be at least 1")
     if (ranks := int(os.environ.get("WORLD_SIZE", os.environ.get("PMI_SIZE", 1)))) > 1:

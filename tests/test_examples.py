@@ -1,12 +1,14 @@
 """The examples run unchanged, and the GPT learns as it does on PyTorch."""
 
 import gzip
+import re
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from tests.programs import SANITIZER
 from tests.test_alias import LAUNCHER, python, succeeds
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -24,6 +26,14 @@ def test_the_gpts_first_losses_are_pytorchs():
     ours, theirs = losses(*LAUNCHER), losses()
     assert len(ours) == 20 and ours[-1] < ours[0]
     assert ours == pytest.approx(theirs, abs=5e-4)
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="its copy of the package has no examples beside it")
+def test_the_demo_trains_with_no_other_package():
+    # -S leaves site-packages off the path.
+    output = succeeds("-S", "-m", "rushlight.cli", "demo", "--steps=10")
+    first, last = re.search(r"The loss went from (\S+) to (\S+)", output).groups()
+    assert "+rushlight" in output and float(last) < float(first)
 
 
 def test_the_gpt_trains_alike_compiled_and_on_the_lazy_device():

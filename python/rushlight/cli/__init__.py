@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 
 COMMANDS = {
+    "demo": "train a small GPT for about a minute, and let it write",
     "info": "show the version, the CPU's features, the threads and the optional packages",
     "check": "list the torch names that a program uses and Rushlight lacks",
     "profile": "run a program, show where its time goes, and write an HTML report",

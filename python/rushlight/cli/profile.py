@@ -74,10 +74,14 @@ def run(arguments: argparse.Namespace) -> int:
     print(recorded.key_averages().table("self_cpu_time_total", arguments.rows))
     for finding in recorded.findings():
         print(f"* {finding}")
-    recorded.export_html(report, title=" ".join([arguments.script, *arguments.arguments]))
-    if trace:
-        recorded.export_chrome_trace(trace)
-    if stacks:
-        recorded.export_stacks(stacks)
+    try:
+        recorded.export_html(report, title=" ".join([arguments.script, *arguments.arguments]))
+        if trace:
+            recorded.export_chrome_trace(trace)
+        if stacks:
+            recorded.export_stacks(stacks)
+    except RuntimeError as error:
+        print(f"rushlight profile: {error}", file=sys.stderr)
+        return 1
     print(f"The report is in {report}")
     return status
