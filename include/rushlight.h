@@ -1,5 +1,5 @@
 // Rushlight for C++ programs: tensors, every operator, autograd, .npy files and saved models.
-// docs/deploying.md describes it. What it does not describe may change between versions.
+// docs/cpp.md describes it. What it does not describe may change between versions.
 #pragma once
 
 #include "autograd/engine.h"

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
-SOURCE = Path(__file__).parent.parent / "src"
-ORDER = ["core", "kernels", "ops", "autograd", "transforms", "profiler", "io"]
-ORDER += ["graph", "export", "distributed", "lazy", "bindings"]
+ROOT = Path(__file__).parent.parent
+SOURCE = ROOT / "src"
+FIRST_CELLS = re.findall(r"(?m)^\| (`.*?) \|", (ROOT / "docs/architecture.md").read_text())
+FOLDERS = re.findall(r"`(.*?)`", "".join(FIRST_CELLS))
+ORDER = [folder.removeprefix("src/") for folder in FOLDERS if folder.startswith("src/")]
 
 
 def includes():
@@ -15,8 +17,9 @@ def includes():
             yield path, folder, included
 
 
-def test_every_folder_has_a_place():
-    assert {path.name for path in SOURCE.iterdir()} <= set(ORDER)
+def test_the_folders_are_those_of_the_architecture_page():
+    assert {path.name for path in SOURCE.iterdir()} == set(ORDER)
+    assert [folder for folder in FOLDERS if not (ROOT / folder).is_dir()] == []
 
 
 def test_no_folder_includes_a_later_one():

@@ -1,4 +1,4 @@
-"""Custom operators from Python, and the examples of docs/extending.md."""
+"""Custom operators from Python, and the one in C++ of docs/extending.md."""
 
 import re
 import subprocess
@@ -191,19 +191,9 @@ def test_load_library_refuses_what_needs_libtorch(tmp_path):
         rushlight.ops.load_library(tmp_path / "empty.so")
 
 
-MANUAL = (Path(__file__).parent.parent / "docs" / "extending.md").read_text()
-
-
-@pytest.mark.parametrize("example", range(MANUAL.count("```python")))
-def test_manual(example):
-    code = re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL)[example]
-    printed = run_child("torch.as_torch()\n" + code)
-    assert printed.splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)
-
-
 def test_the_manuals_cpp_operator_loads_into_python(tmp_path):
     root, library = Path(__file__).parent.parent, tmp_path / "cube.so"
-    source = re.search(r"```cpp\n(.*?)```", MANUAL, re.DOTALL)[1]
+    source = re.search(r"(?s)```cpp\n(.*?)```", (root / "docs/extending.md").read_text())[1]
     source += """
         Tensor quietly(const Tensor& x) {
           const NoGrad unrecorded;

@@ -1,4 +1,4 @@
-# Builds against an installed Rushlight: see docs/deploying.md.
+# Builds against an installed Rushlight: see docs/cpp.md.
 cmake_minimum_required(VERSION 3.24)
 project(rushlight_examples LANGUAGES CXX)
 

@@ -29,7 +29,7 @@ def built(tmp_path_factory):
     output_of(CMAKE, "--install", BUILD, "--component", "cpp", "--prefix", folder / "first")
     prefix = (folder / "first").rename(folder / "prefix")
     project = shutil.copytree(ROOT / "examples" / "cpp", folder / "project")
-    manual = (ROOT / "docs" / "deploying.md").read_text()
+    manual = (ROOT / "docs" / "cpp.md").read_text()
     with open(project / "CMakeLists.txt", "a") as rules:
         for n, program in enumerate(re.findall(r"(?ms)^```cpp\n(.*?)^```", manual)):
             (project / f"manual{n}.cpp").write_text(program)
