@@ -16,7 +16,7 @@ import torch
 from tools import compatibility
 
 import rushlight
-from rushlight import _missing
+from rushlight import _missing, _missing_list
 from tests.programs import agrees, leaf, refused, run_child
 
 
@@ -26,7 +26,7 @@ def listed(table):
 
 
 def test_every_listed_name_is_pytorchs_and_refuses_to_be_called():
-    for module, name in listed(_missing._STAND_INS):
+    for module, name in listed(_missing_list.STAND_INS):
         ours, theirs = (
             importlib.import_module(f"{top}.{module}".rstrip(".")) for top in ("rushlight", "torch")
         )
@@ -51,7 +51,7 @@ def test_every_name_that_a_module_lacks_says_so():
 
 
 def test_an_absent_name_raises_by_name_and_hasattr_denies_it():
-    for module, name in listed(_missing._ABSENT):
+    for module, name in listed(_missing_list.ABSENT):
         if "*" not in name:
             ours = importlib.import_module(f"rushlight.{module}".rstrip("."))
             assert not hasattr(ours, name), (module, name)
@@ -62,7 +62,7 @@ def test_an_absent_name_raises_by_name_and_hasattr_denies_it():
 
 
 def test_an_absent_module_raises_by_name_and_is_an_import_error():
-    for parent, name in listed(_missing._ABSENT):
+    for parent, name in listed(_missing_list.ABSENT):
         if name.endswith(".*"):
             path = f"{parent}.{name[:-2]}".lstrip(".")
             with pytest.raises(NotImplementedError, match=f"{path} is not implemented") as raised:
@@ -82,7 +82,7 @@ def test_a_lacking_method_raises_by_name():
     tensor = rushlight.ones(1)
     owners = {"Tensor": tensor, "UntypedStorage": tensor.untyped_storage()}
     owners["nn.Module"] = rushlight.nn.ReLU()
-    for owner, name in listed(_missing._METHODS):
+    for owner, name in listed(_missing_list.METHODS):
         with pytest.raises(NotImplementedError, match=f"torch.{owner}.{name} is not implemented"):
             getattr(owners[owner], name)()
 
@@ -102,7 +102,7 @@ def test_names_outside_the_list_do_not_exist():
         importlib.import_module("rushlight.distributed.nothing")
 
 
-@pytest.mark.parametrize("name", _missing.DTYPES)
+@pytest.mark.parametrize("name", _missing_list.DTYPES)
 def test_a_lacking_dtype_is_only_a_name(name):
     ours, theirs = getattr(rushlight, name), getattr(torch, name)
     for fact in "itemsize", "is_floating_point", "is_complex":

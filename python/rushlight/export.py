@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 
 
 class _Hint(enum.Enum):
@@ -43,4 +43,4 @@ def dims(*names: str, min: int | None = None, max: int | None = None) -> tuple[D
     return tuple(Dim(name, min=min, max=max) for name in names)
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import urlparse
 
 import rushlight
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 
 # The start of a file's SHA-256, as names like resnet18-f37072fd.pth carry it.
 HASH_REGEX = re.compile(r"-([a-f0-9]*)\.")
@@ -109,4 +109,4 @@ def load_state_dict_from_url(
     return rushlight.load(path, map_location=map_location, weights_only=weights_only)
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

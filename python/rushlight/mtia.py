@@ -1,6 +1,7 @@
 """What programs ask about Meta's accelerators. As with CUDA, there is never a device."""
 
 # ruff: noqa: F401
+from rushlight._missing import missing_names as _missing_names
 from rushlight.cuda import (
     device_count,
     empty_cache,
@@ -10,3 +11,5 @@ from rushlight.cuda import (
     manual_seed,
     manual_seed_all,
 )
+
+__getattr__ = _missing_names(__name__)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from rushlight._C import Tensor, _autograd
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 from rushlight._tensor import hook_into
 
 TYPE_CHECKING = False
@@ -61,4 +61,4 @@ class save_on_cpu(saved_tensors_hooks):
         super().__init__(lambda x: (x.device, x.cpu()), lambda kept: kept[1].to(kept[0]))
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

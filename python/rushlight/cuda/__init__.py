@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NoReturn
 
 from rushlight._C import OutOfMemoryError as OutOfMemoryError
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 from rushlight._other_paths import add_paths as _add_paths
 from rushlight.cuda import amp as amp
 
@@ -75,4 +75,4 @@ get_rng_state = set_rng_state = initial_seed = ipc_collect = reset_peak_memory_s
 
 _add_paths(__name__, "memory random", __name__)
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

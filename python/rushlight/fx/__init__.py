@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 from rushlight.fx import experimental as experimental
 
 
@@ -10,4 +10,4 @@ def wrap(fn_or_name: Any) -> Any:
     return fn_or_name
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

@@ -6,7 +6,7 @@ from typing import Any, Final
 
 from rushlight._C import Future, ScriptFunction, _graph
 from rushlight._C import JITException as Error
-from rushlight._missing import missing_name
+from rushlight._missing import missing_name as _missing_name
 from rushlight.jit import annotations
 from rushlight.jit._scripting import *
 
@@ -34,7 +34,7 @@ def _load(name: str) -> Any:
     if name == "frontend":
         return importlib.import_module(f"{__name__}.{name}")
     if name not in _HOMES:
-        return missing_name(__name__, name)
+        return _missing_name(__name__, name)
     globals()[name] = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     return globals()[name]
 

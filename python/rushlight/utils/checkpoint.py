@@ -13,7 +13,7 @@ from typing import Any
 
 import rushlight
 from rushlight import Tensor, autograd
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 from rushlight.amp.autocast_mode import current_region
 
 Contexts = tuple[AbstractContextManager[Any], AbstractContextManager[Any]]
@@ -261,4 +261,4 @@ def checkpoint_sequential(
     return _run_in_turn(chain[last:], input)
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

@@ -23,6 +23,7 @@ __all__ = [
     "device",
     "device_count",
     "devices",
+    "launch",
     "manual_seed",
     "real_devices",
     "step",

@@ -17,7 +17,7 @@ class TrainedLayer(nn.Module):
     def __init__(self, layer: Any, norm: Any, rectifies: bool, qconfig: Any) -> None:
         super().__init__()
         # The layer only lends its options, so that its parameters keep their keys in a state dict.
-        vars(self)["layer"] = layer
+        self.__dict__["layer"] = layer
         self.register_parameter("weight", layer.weight)
         self.register_parameter("bias", layer.bias)
         self.bn, self.rectifies, self.qconfig = norm, rectifies, qconfig

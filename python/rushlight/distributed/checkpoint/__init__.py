@@ -1,6 +1,6 @@
 """Checkpoints that all ranks write together, and that a world of any size can load."""
 
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 from rushlight.distributed.checkpoint._folder import (
     CheckpointException,
     FileSystemReader,
@@ -20,4 +20,4 @@ __all__ = [
     "save",
 ]
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

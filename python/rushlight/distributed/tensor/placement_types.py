@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 
 
 class Placement:
@@ -31,4 +31,4 @@ class Partial(Placement):
     reduce_op: str = "sum"
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 
 
 class SDPBackend(enum.Enum):
@@ -23,4 +23,4 @@ def sdpa_kernel(
     yield
 
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)

@@ -1,8 +1,8 @@
 """Communication hooks for DistributedDataParallel."""
 
-from rushlight._missing import missing_names
+from rushlight._missing import missing_names as _missing_names
 from rushlight.distributed.algorithms.ddp_comm_hooks import default_hooks
 
 __all__ = ["default_hooks"]
 
-__getattr__ = missing_names(__name__)
+__getattr__ = _missing_names(__name__)
