@@ -99,6 +99,12 @@ if(RUSHLIGHT_PYTHON)
   # Its own calls stay direct.
   target_link_libraries(_C PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,rushlight>)
   target_link_options(_C PRIVATE -Wl,-Bsymbolic)
+  # See src/bindings/late_threads.cpp.
+  foreach(name PyObject_Call PyObject_Vectorcall PyObject_VectorcallMethod PyObject_GetAttr
+               PyImport_ImportModule PyIter_Next PyErr_WarnEx PyEval_SaveThread PyEval_RestoreThread
+               PyGILState_Ensure PyGILState_Check)
+    target_link_options(_C PRIVATE -Wl,--wrap=${name})
+  endforeach()
   target_include_directories(_C SYSTEM PRIVATE third_party)
   add_custom_target(stubs ALL COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/tools/generate_stubs.py
                                       ${PROJECT_SOURCE_DIR}/src ${generated}/stubs)
@@ -116,3 +122,4 @@ if(RUSHLIGHT_TESTS)
 endif()
 
 include(cmake/sanitize.cmake)
+include(cmake/fuzz.cmake)

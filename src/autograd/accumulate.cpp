@@ -1,9 +1,15 @@
 #include "autograd/accumulate.h"
 
+#include <atomic>
+#include <chrono>
 #include <limits>
+#include <thread>
 #include <utility>
 
 #include "core/deferred.h"
+#include "core/fork_gate.h"
+#include "core/host_unlocked.h"
+#include "core/watch.h"
 #include "ops/ops.h"
 
 namespace rushlight::autograd {
@@ -31,6 +37,32 @@ Tensor laid_out_like(const Tensor& leaf, const Tensor& grad) {
   return copy_(empty_strided(leaf.sizes(), strides, leaf.options()), grad);
 }
 
+// One thread's turn to add to a gradient. It is no mutex, because adding may give up the host's
+// lock, and because a thread that a fork left behind never ends its turn.
+class Turn {
+ public:
+  explicit Turn(std::atomic<int64_t>& holder) : holder_(holder) {
+    if (take()) return;
+    const HostUnlocked unlocked;
+    while (!take()) std::this_thread::sleep_for(std::chrono::microseconds(20));
+  }
+  Turn(const Turn&) = delete;
+  Turn& operator=(const Turn&) = delete;
+  ~Turn() { holder_.store(before_, std::memory_order_release); }
+
+ private:
+  bool take() {
+    const int64_t forks = fork_count();
+    const int64_t own = forks << 32 | thread_number();
+    before_ = holder_.load(std::memory_order_relaxed);
+    const bool is_free = before_ == 0 || before_ == own || before_ >> 32 != forks;
+    return is_free && holder_.compare_exchange_strong(before_, own);
+  }
+
+  std::atomic<int64_t>& holder_;
+  int64_t before_ = 0;
+};
+
 class Accumulator final : public Node {
  public:
   // Running as early as possible frees the gradient's memory soonest.
@@ -41,7 +73,7 @@ class Accumulator final : public Node {
 
   ~Accumulator() override {
     GradState& state = state_of(leaf_);
-    const std::lock_guard lock(state.mutex);
+    const BriefLock lock(state.mutex);
     if (state.accumulator == this) state.accumulator = nullptr;
   }
 
@@ -53,12 +85,10 @@ class Accumulator final : public Node {
   Grads apply(Grads grads, Span<bool> /*needed*/) override {
     if (!grads[0].defined() || !leaf_.requires_grad()) return {};
     GradState& state = state_of(leaf_);
-    // Adding may release the host's lock, so the gradient is taken out of the leaf meanwhile
-    // rather than guarded. What another thread has left there since is added in turn.
-    Tensor total;
-    for (Tensor more = std::move(grads[0]); more.defined(); more = swap_in(state, total)) {
-      if (!total.defined()) total = take(state);
-      add_to(total, more);
+    {
+      const Tensor more = std::move(grads[0]);
+      const Turn turn(adder_);
+      add_to(state.grad, more);
     }
     if (!state.after_accumulation.all().empty()) {
       Grads leaf{leaf_};
@@ -68,37 +98,29 @@ class Accumulator final : public Node {
   }
 
  private:
-  static Tensor take(GradState& state) {
-    const std::lock_guard lock(state.mutex);
-    return std::exchange(state.grad, {});
-  }
-
-  // Stores the total, unless there is a gradient in its place, which is then taken and returned.
-  static Tensor swap_in(GradState& state, const Tensor& total) {
-    const std::lock_guard lock(state.mutex);
-    return std::exchange(state.grad, state.grad.defined() ? Tensor() : total);
-  }
-
-  void add_to(Tensor& total, const Tensor& grad) const {
+  // The gradient stays in its place meanwhile, for other threads to see and in case of a failure.
+  void add_to(Tensor& kept, const Tensor& grad) const {
+    const Tensor total = kept;
     if (!total.defined()) {
-      total = laid_out_like(leaf_, grad);
+      kept = laid_out_like(leaf_, grad);
     } else if (total.is_sparse() && !grad.is_sparse()) {
-      total = grad + total;
+      kept = grad + total;
     } else if (is_grad_enabled()) {
-      total = total + grad;
+      kept = total + grad;
     } else {
       add_(total, grad);
     }
   }
 
   Tensor leaf_;
+  std::atomic<int64_t> adder_{0};
 };
 
 }  // namespace
 
 Ref<Node> accumulator_of(const Tensor& leaf) {
   GradState& state = state_of(leaf);
-  const std::lock_guard lock(state.mutex);
+  const BriefLock lock(state.mutex);
   if (state.accumulator && state.accumulator->retain_if_alive()) {
     auto node = Ref<Node>::adopt(state.accumulator);
     // Assigning to `.data` can change what the leaf is like.

@@ -14,6 +14,7 @@ void bind_distributed(nb::module_& module);
 void bind_compiled(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_fuser(nb::module_& module);
+void bind_late_threads();
 void bind_lazy(nb::module_& module);
 void bind_freeze(nb::module_& module);
 void bind_graph(nb::module_& module);
@@ -52,6 +53,7 @@ NB_MODULE(_C, module) {
   nb::set_leak_warnings(false);
   bind_errors(module);
   bind_constants(module);
+  bind_late_threads();
   bind_settings(module);
   bind_overrides(module);
   bind_tensor(module);

@@ -2,11 +2,14 @@
 #include <nanobind/stl/pair.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <functional>
 #include <numeric>
 
 #include "bindings/casters.h"
+#include "bindings/io.h"
 #include "bindings/profiler_stacks.h"
 #include "core/watch.h"
 #include "io/stream.h"
@@ -43,10 +46,13 @@ struct Switch {
   std::function<void()> finish;
 };
 
+void save(io::Sink& sink, FunctionRef<void(profiler::Write)> produce) {
+  produce([&](std::string_view text) { sink.write(text); });
+  sink.commit();
+}
+
 void save(const std::string& path, FunctionRef<void(profiler::Write)> produce) {
-  const std::unique_ptr<io::Sink> sink = io::replace_file(path);
-  produce([&](std::string_view text) { sink->write(text); });
-  sink->commit();
+  save(*io::replace_file(path), produce);
 }
 
 // A sink gives up the GIL as it writes, which a callback that holds the trace's lock must not do.
@@ -59,8 +65,9 @@ Switch execution_trace(const std::string& path) {
   const std::shared_ptr<std::FILE> spool(opened, std::fclose);
   std::setvbuf(opened, nullptr, _IONBF, 0);
   const auto trace = std::make_shared<profiler::ExecutionTrace>([spool](std::string_view text) {
-    check(std::fwrite(text.data(), 1, text.size(), spool.get()) == text.size(),
-          "cannot write the execution trace to the temporary folder");
+    if (std::fwrite(text.data(), 1, text.size(), spool.get()) != text.size()) {
+      fail("cannot write the execution trace to the temporary folder: {}", std::strerror(errno));
+    }
   });
   const auto copy = [spool](profiler::Write write) {
     const std::shared_ptr<io::Source> text = io::open_descriptor(fileno(spool.get()));
@@ -202,8 +209,9 @@ void bind_trace(nb::module_& module) {
            "by_layout"_a = false, "by_module"_a = false, "stack_depth"_a = 0)
       .def("longest", longest_events)
       .def("save_chrome_trace",
-           [](const Trace& trace, const std::string& path, const Metadata& metadata) {
-             save(path, [&](profiler::Write write) { write_chrome_trace(trace, write, metadata); });
+           [](const Trace& trace, const nb::object& target, const Metadata& metadata) {
+             save(*sink_for(target),
+                  [&](profiler::Write write) { write_chrome_trace(trace, write, metadata); });
            })
       .def("save_stacks", [](const Trace& trace, const std::string& path) {
         save(path, [&](profiler::Write write) { write_stacks(trace, write); });

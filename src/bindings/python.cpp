@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <csignal>
 #include <new>
 
+#include "core/interruption.h"
 #include "core/threads.h"
 
 namespace rushlight::python {
@@ -54,15 +56,32 @@ bool is_of_numpy_type(nb::handle object, const char* name, PyTypeObject*& type) 
   return PyObject_TypeCheck(object.ptr(), type);
 }
 
+using Clock = std::chrono::steady_clock;
+
 // Only the main thread handles signals. Without the GIL it looks rarely, since that may mean a
 // wait.
-bool is_time_to_look() {
-  using Clock = std::chrono::steady_clock;
+bool is_time_to_look(Clock::time_point& next) {
   if (gettid() != getpid()) return false;
-  static Clock::time_point next;
   const Clock::time_point now = Clock::now();
   if (now < next) return false;
   next = now + std::chrono::milliseconds(100);
+  return true;
+}
+
+// Whether a Ctrl-C is pending that will raise KeyboardInterrupt. A handler of the user's may want
+// the operator's result, and cannot run while that is being made, so it waits for the end.
+bool will_be_interrupted() {
+  static Clock::time_point next;
+  if (!is_time_to_look(next)) return false;
+  const nb::gil_scoped_acquire lock;
+  const nb::error_scope keeps_error;
+  const nb::handle signals = PyDict_GetItemString(PyImport_GetModuleDict(), "_signal");
+  if (!signals || !signals.attr("getsignal")(SIGINT).is(signals.attr("default_int_handler")) ||
+      PyOS_InterruptOccurred() == 0) {
+    return false;
+  }
+  // Asking has taken it back.
+  PyErr_SetInterrupt();
   return true;
 }
 
@@ -78,6 +97,10 @@ PyObject* new_error_class(nb::module_& module, const char* name) {
 void set_python_error(const std::exception& error) {
   if (const auto* raised = dynamic_cast<const nb::python_error*>(&error)) {
     const_cast<nb::python_error*>(raised)->restore();
+    return;
+  }
+  if (dynamic_cast<const Interrupted*>(&error)) {
+    if (PyErr_CheckSignals() == 0) PyErr_SetNone(PyExc_KeyboardInterrupt);
     return;
   }
   ErrorKind kind = ErrorKind::Runtime;
@@ -156,14 +179,18 @@ void bind_errors(nb::module_& module) {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
       set_python_error(error);
+    } catch (const Interrupted& interrupted) {
+      set_python_error(interrupted);
     }
   });
+  set_stop_request(will_be_interrupted);
   set_warning_handler([](const std::string& message) {
     const nb::gil_scoped_acquire lock;
     if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) < 0) nb::raise_python_error();
   });
   set_interrupt_poll([] {
-    if (!PyGILState_Check() && !is_time_to_look()) return;
+    static Clock::time_point next;
+    if (!PyGILState_Check() && !is_time_to_look(next)) return;
     const nb::gil_scoped_acquire lock;
     if (PyErr_CheckSignals() < 0) nb::raise_python_error();
   });

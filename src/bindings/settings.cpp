@@ -1,6 +1,4 @@
 // Settings of the whole process or thread: threads, defaults, the SIMD target and the allocator.
-#include <unistd.h>
-
 #include "bindings/casters.h"
 #include "core/allocator.h"
 #include "core/threads.h"
@@ -10,21 +8,9 @@
 
 namespace rushlight::python {
 
-namespace {
-
-// Python ends a daemon thread that asks for the GIL during exit by unwinding it, which C++ frames
-// turn into an abort. Such a thread sleeps until the process is gone instead.
-void take_gil_back(void* state) try {
-  PyEval_RestoreThread(static_cast<PyThreadState*>(state));
-} catch (...) {
-  while (true) pause();
-}
-
-}  // namespace
-
 void bind_settings(nb::module_& module) {
   set_host_lock({[]() -> void* { return PyGILState_Check() ? PyEval_SaveThread() : nullptr; },
-                 take_gil_back});
+                 [](void* state) { PyEval_RestoreThread(static_cast<PyThreadState*>(state)); }});
   module.def("get_num_threads", num_threads);
   module.def("set_num_threads", set_num_threads);
   module.def("get_default_dtype", default_dtype);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/deferred.h"
+#include "core/interruption.h"
 #include "core/results.h"
 #include "core/watch.h"
 
@@ -58,6 +59,33 @@ void forget_private_bases(Result& result) {
   }
 }
 
+// Ctrl-C must not leave a tensor half written. An out= form that is not pointwise computes
+// elsewhere first, and writes by a call of its own.
+Result run_writing_kernel(const OpDef& op, const Function& kernel, Args args) {
+  for_each_tensor(args, op.written_arguments, [](const Tensor& tensor) {
+    check(!tensor.impl()->is_inference || thread_layers.inference_mode,
+          "an inference tensor cannot be changed in place outside inference mode: clone() it");
+  });
+  const bool copies = op.form == Form::Out && op.functional && !op.functional->pointwise;
+  const Uninterrupted whole(copies ? Shield::None : Shield::Kernels);
+  Result result = kernel(args);
+  if (result.declined) return result;
+  for_each_tensor(args, op.written_arguments, [](const Tensor& t) { t.bump_version(); });
+  if (op.returns_written) add_written_results(op, args, result);
+  return result;
+}
+
+Result run_reading_kernel(const OpDef& op, const Function& kernel, Args args) {
+  Result result = kernel(args);
+  if (result.declined) return result;
+  if (!op.is_view) {
+    forget_private_bases(result);
+  } else if (op.differentiable) {
+    for (const Tensor& view : result.tensors) mark_as_view(*view.impl(), args[0].tensor());
+  }
+  return result;
+}
+
 }  // namespace
 
 void mark_as_view(TensorImpl& view, const Tensor& parent) {
@@ -79,21 +107,8 @@ void install_layer(Layer layer, LayerHandler handler) {
 }
 
 Result run_kernel(const OpDef& op, const Function& kernel, Args args) {
-  for_each_tensor(args, op.written_arguments, [](const Tensor& tensor) {
-    check(!tensor.impl()->is_inference || thread_layers.inference_mode,
-          "an inference tensor cannot be changed in place outside inference mode: clone() it");
-  });
-  Result result = kernel(args);
-  if (result.declined) return result;
-  if (op.written_arguments != 0) {
-    for_each_tensor(args, op.written_arguments, [](const Tensor& t) { t.bump_version(); });
-    if (op.returns_written) add_written_results(op, args, result);
-  } else if (!op.is_view) {
-    forget_private_bases(result);
-  } else if (op.differentiable) {
-    for (const Tensor& view : result.tensors) mark_as_view(*view.impl(), args[0].tensor());
-  }
-  return result;
+  return op.written_arguments != 0 ? run_writing_kernel(op, kernel, args)
+                                   : run_reading_kernel(op, kernel, args);
 }
 
 Result run_decomposition(const OpDef& op, Args args) {

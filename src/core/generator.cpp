@@ -6,6 +6,7 @@
 #include <random>
 
 #include "core/error.h"
+#include "core/fork_gate.h"
 
 namespace rushlight {
 namespace {
@@ -70,7 +71,7 @@ void Twister::fill(uint32_t* out, int64_t count) {
 }
 
 void Generator::manual_seed(uint64_t seed) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   twister_ = Twister(seed);
 }
 
@@ -81,15 +82,18 @@ uint64_t Generator::seed() {
 }
 
 uint64_t Generator::initial_seed() const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   return twister_.seed_;
 }
 
-uint64_t Generator::next64() { return RandomStream(this)->next64(); }
+uint64_t Generator::next64() {
+  const BriefLock lock(mutex_);
+  return twister_.next64();
+}
 
 std::vector<uint8_t> Generator::get_state() const {
   SavedState state{};
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   state.seed = twister_.seed_;
   state.unread_plus_one = twister_.unread_ + 1;
   state.is_seeded = 1;
@@ -121,7 +125,7 @@ void Generator::set_state(Span<uint8_t> bytes) {
         "these bytes are not the state of a generator: its words are all zero");
   if (state.has_double_normal) restored.spare_double_normal = state.double_normal;
   if (state.has_float_normal) restored.spare_float_normal = state.float_normal;
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   twister_ = restored;
 }
 

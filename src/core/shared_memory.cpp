@@ -1,7 +1,6 @@
 #include "core/shared_memory.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -13,6 +12,9 @@
 #include <mutex>
 #include <tuple>
 #include <utility>
+
+#include "core/fork_gate.h"
+#include "core/working_threads.h"
 
 namespace rushlight {
 namespace {
@@ -35,11 +37,7 @@ struct Registry {
 
 // Never destroyed, as storages may outlive static objects.
 Registry& registry() {
-  static Registry* const instance = [] {
-    const auto unlock = [] { registry().lock.unlock(); };
-    pthread_atfork([] { registry().lock.lock(); }, unlock, unlock);
-    return new Registry;
-  }();
+  static auto* const instance = new Registry;
   return *instance;
 }
 
@@ -59,7 +57,7 @@ struct Segment {
 
   ~Segment() {
     if (storage) {
-      const std::lock_guard guard(registry().lock);
+      const BriefLock guard(registry().lock);
       registry().descriptors.erase(storage);
       const auto entry = registry().storages.find(extent);
       if (entry != registry().storages.end() && entry->second == storage) {
@@ -78,7 +76,7 @@ struct Segment {
   }
 
   void serve(Storage& user) {
-    const std::lock_guard guard(registry().lock);
+    const BriefLock guard(registry().lock);
     storage = &user;
     registry().descriptors[storage] = descriptor;
     registry().storages[extent] = storage;
@@ -103,7 +101,7 @@ void write_all(int descriptor, const char* bytes, int64_t nbytes) {
 }
 
 Ref<Storage> find_storage(const Extent& extent) {
-  const std::lock_guard guard(registry().lock);
+  const BriefLock guard(registry().lock);
   const auto entry = registry().storages.find(extent);
   if (entry == registry().storages.end() || !entry->second->retain_if_alive()) return {};
   return Ref<Storage>::adopt(entry->second);
@@ -120,8 +118,9 @@ void share_memory(Storage& storage) {
   check_call(segment->descriptor >= 0, "create", storage.nbytes());
   write_all(segment->descriptor, storage.data(), storage.nbytes());
   segment->map(storage.nbytes());
-  if (!storage.resizable_) {
-    // Pointers to the old bytes have left the library.
+  if (!storage.resizable_ || are_others_working()) {
+    // Pointers to the old bytes have left the library, or an operator may be reading them: a queue
+    // shares tensors from a thread of its own.
     segment->former = make_ref<Storage>(storage.data_, storage.nbytes_, std::move(storage.owner_));
     segment->former->allocated_ = std::exchange(storage.allocated_, 0);
   }
@@ -134,7 +133,7 @@ void share_memory(Storage& storage) {
 }
 
 std::optional<int> shared_descriptor(const Storage& storage) {
-  const std::lock_guard guard(registry().lock);
+  const BriefLock guard(registry().lock);
   const auto entry = registry().descriptors.find(&storage);
   if (entry == registry().descriptors.end()) return std::nullopt;
   return entry->second;

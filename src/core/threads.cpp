@@ -11,14 +11,13 @@
 #include <exception>
 #include <fstream>
 #include <memory>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "core/error.h"
 #include "core/host_unlocked.h"
-#include "core/uninterrupted.h"
+#include "core/interruption.h"
 
 namespace rushlight {
 namespace {
@@ -26,12 +25,22 @@ namespace {
 // Long enough to bridge the Python between two operators, short enough that idling costs nothing.
 constexpr auto kSpinTime = std::chrono::microseconds(1000);
 constexpr int kPausesPerYield = 256;
+// A slice of a range is at least some milliseconds of work, so cutting there costs nothing.
+constexpr int64_t kGrainsPerSlice = 1024;
+constexpr int64_t kStepsPerLook = 1 << 25;
+
+// What the threads of one job know of its interruption.
+struct Region {
+  bool may_stop;
+  std::atomic<bool> is_stopped{false};
+};
 
 HostLock host_lock;
 void (*interrupt_poll)() = nullptr;
 std::atomic<int> thread_count{0};
-thread_local bool inside_pool = false;
-thread_local bool is_quiet = false;
+bool (*stop_request)() = nullptr;
+// Null outside the pool's jobs.
+constinit thread_local Region* region = nullptr;
 
 void pause_core() {
 #if defined(__x86_64__)
@@ -89,15 +98,18 @@ class Pool {
   // False if another thread has the pool.
   bool try_run(int shares, FunctionRef<void(int)> job) {
     if (busy_.exchange(true, std::memory_order_acquire)) return false;
-    while (static_cast<int>(workers_.size()) < shares - 1) add_worker();
+    while (std::ssize(workers_) < shares - 1 && add_worker()) {
+    }
+    const int staffed = std::min(shares, static_cast<int>(workers_.size()) + 1);
     job_ = &job;
-    for (int share = 1; share < shares; ++share) {
+    for (int share = 1; share < staffed; ++share) {
       state_of(share).store(Offered);
       state_of(share).notify_all();
     }
     run_share(0);
-    for (int share = 1; share < shares; ++share) take_if_offered(state_of(share), share);
-    for (int share = 1; share < shares; ++share) {
+    for (int share = staffed; share < shares; ++share) run_share(share);
+    for (int share = 1; share < staffed; ++share) take_if_offered(state_of(share), share);
+    for (int share = 1; share < staffed; ++share) {
       wait_for(state_of(share), [](int state) { return state == Idle; });
     }
     const std::exception_ptr error = std::exchange(error_, nullptr);
@@ -115,14 +127,16 @@ class Pool {
 
   std::atomic<int>& state_of(int share) { return workers_[share - 1]->state; }
 
-  void add_worker() {
-    Worker* worker = workers_.emplace_back(std::make_unique<Worker>()).get();
-    const int share = static_cast<int>(workers_.size());
-    try {
-      std::thread([this, worker, share] { serve(worker->state, share); }).detach();
-    } catch (const std::system_error&) {
-      // Without its thread, a share is always taken back by the caller.
-    }
+  // False if the system has no thread or no memory for one. The next job tries again.
+  bool add_worker() try {
+    workers_.reserve(workers_.size() + 1);
+    auto worker = std::make_unique<Worker>();
+    const int share = static_cast<int>(workers_.size()) + 1;
+    std::thread([this, state = &worker->state, share] { serve(*state, share); }).detach();
+    workers_.push_back(std::move(worker));
+    return true;
+  } catch (const std::exception&) {
+    return false;
   }
 
   [[noreturn]] void serve(std::atomic<int>& state, int share) {
@@ -130,7 +144,6 @@ class Pool {
     sigemptyset(&interrupts);
     sigaddset(&interrupts, SIGINT);
     pthread_sigmask(SIG_BLOCK, &interrupts, nullptr);
-    inside_pool = true;
     for (;;) {
       // A share that was taken back still ends the sleep: more work is likely to follow.
       wait_for(state, [](int seen) { return seen != Idle; });
@@ -172,22 +185,26 @@ Pool& pool() {
   return *current;
 }
 
-class ParallelRegion {
+class InRegion {
  public:
-  ParallelRegion() { inside_pool = true; }
-  ParallelRegion(const ParallelRegion&) = delete;
-  ParallelRegion& operator=(const ParallelRegion&) = delete;
-  ~ParallelRegion() { inside_pool = false; }
-
- private:
-  HostUnlocked unlocked_;
+  explicit InRegion(Region& entered) { region = &entered; }
+  InRegion(const InRegion&) = delete;
+  InRegion& operator=(const InRegion&) = delete;
+  ~InRegion() { region = nullptr; }
 };
 
 void run_shares(int64_t most, FunctionRef<void(int64_t, int64_t)> job) {
-  if (inside_pool) return job(0, 1);
+  if (region) return job(0, 1);
   const int shares = static_cast<int>(std::min<int64_t>(most, num_threads()));
-  const ParallelRegion region;
-  if (shares < 2 || !pool().try_run(shares, [&](int share) { job(share, shares); })) job(0, 1);
+  Region shared{stop_request != nullptr && thread_shield == Shield::None};
+  const auto run_share = [&](int64_t share, int64_t of) {
+    const InRegion inside(shared);
+    job(share, of);
+  };
+  const HostUnlocked unlocked;
+  if (shares < 2 || !pool().try_run(shares, [&](int share) { run_share(share, shares); })) {
+    run_share(0, 1);
+  }
 }
 
 }  // namespace
@@ -206,9 +223,20 @@ void set_num_threads(int count) {
 
 void run_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body) {
   if (count <= 0) return;
-  run_shares(count / std::max<int64_t>(grain, 1), [&](int64_t share, int64_t shares) {
+  grain = std::max<int64_t>(grain, 1);
+  const int64_t grains = count / grain;
+  run_shares(grains, [&](int64_t share, int64_t shares) {
     const auto start = [&](int64_t i) { return count / shares * i + std::min(i, count % shares); };
-    body(start(share), start(share + 1));
+    int64_t begin = start(share);
+    const int64_t end = start(share + 1);
+    if (grains >= 2 * kGrainsPerSlice && region->may_stop) {
+      for (const int64_t slice = kGrainsPerSlice * grain; end - begin >= 2 * slice;
+           begin += slice) {
+        body(begin, begin + slice);
+        stop_if_interrupted();
+      }
+    }
+    body(begin, end);
   });
 }
 
@@ -216,7 +244,10 @@ void parallel_tasks(int64_t count, FunctionRef<void(int64_t)> task) {
   if (count <= 0) return;
   std::atomic<int64_t> next{0};
   run_shares(count, [&](int64_t, int64_t) {
-    for (int64_t i = next++; i < count; i = next++) task(i);
+    for (int64_t i = next++; i < count; i = next++) {
+      if (i > 0) stop_if_interrupted();
+      task(i);
+    }
   });
 }
 
@@ -230,10 +261,19 @@ void set_host_lock(HostLock lock) { host_lock = lock; }
 void set_interrupt_poll(void (*poll)()) { interrupt_poll = poll; }
 
 void poll_interrupt() {
-  if (interrupt_poll && !inside_pool && !is_quiet) interrupt_poll();
+  if (interrupt_poll && !region && thread_shield != Shield::Everything) interrupt_poll();
 }
 
-Uninterrupted::Uninterrupted() : was_quiet_(std::exchange(is_quiet, true)) {}
-Uninterrupted::~Uninterrupted() { is_quiet = was_quiet_; }
+constinit thread_local Shield thread_shield = Shield::None;
+constinit thread_local int64_t steps_until_look = kStepsPerLook;
+
+void set_stop_request(bool (*wants_stop)()) { stop_request = wants_stop; }
+
+void stop_if_interrupted() {
+  steps_until_look = kStepsPerLook;
+  if (!region || !region->may_stop) return;
+  if (stop_request()) region->is_stopped = true;
+  if (region->is_stopped.load(std::memory_order_relaxed)) throw Interrupted();
+}
 
 }  // namespace rushlight

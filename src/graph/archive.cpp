@@ -119,6 +119,7 @@ class Reader {
         entries_.push_back(read(parse_stored_datum(line, [this](int64_t n) { return entry(n); })));
         depths_.push_back(depth_);
       } catch (const Error& error) {
+        if (error.kind() == ErrorKind::OutOfMemory) throw;
         fail("the archive is damaged at line {} of '{}': {}", entries_.size() + 1, kEntriesRecord,
              error.what());
       }
@@ -172,6 +173,7 @@ class Reader {
       limit_.enforce(*graph);
       return graph;
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::OutOfMemory) throw;
       fail("in '{}', {}", record, error.what());
     }
   }

@@ -11,6 +11,7 @@
 
 #include "autograd/history.h"
 #include "autograd/saved_tensor.h"
+#include "core/fork_gate.h"
 #include "graph/alias.h"
 #include "graph/autodiff.h"
 #include "graph/operators.h"
@@ -133,7 +134,7 @@ class Group {
     }
     key.push_back(static_cast<uint8_t>(default_dtype()));
     {
-      const std::lock_guard lock(mutex_);
+      const BriefLock lock(mutex_);
       for (const std::shared_ptr<const Backward>& known : backwards_) {
         if (std::equal(key.begin(), key.end(), known->key.begin())) return known;
       }
@@ -147,12 +148,12 @@ class Group {
       // Operator by operator, the error comes where eager mode raises it.
       backward->executor = nullptr;
     }
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     return backwards_.emplace_back(std::move(backward));
   }
 
   void list_executors(std::vector<std::shared_ptr<const Executor>>& executors) const {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     for (const std::shared_ptr<const Backward>& backward : backwards_) {
       if (backward->executor) executors.push_back(backward->executor);
     }
@@ -236,7 +237,7 @@ class Group {
 class Groups {
  public:
   std::shared_ptr<const Group> find(const Graph* body) {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     const auto found = groups_.find(body);
     return found == groups_.end() ? nullptr : found->second.lock();
   }
@@ -245,13 +246,13 @@ class Groups {
     if (std::shared_ptr<const Group> known = find(body.get())) return known;
     const auto forget = [this, key = body.get()](const Group* group) {
       {
-        const std::lock_guard lock(mutex_);
+        const BriefLock lock(mutex_);
         groups_.erase(key);
       }
       delete group;
     };
     std::shared_ptr<const Group> group(new Group(body), forget);
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     groups_[body.get()] = group;
     return group;
   }

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 
+#include "core/fork_gate.h"
 #include "graph/containers.h"
 #include "graph/node_kinds.h"
 #include "graph/passes/pipeline.h"
@@ -71,21 +72,30 @@ std::string to_text(const ArgumentSpec& spec) {
 // threads may therefore make the same plan; the first one to finish is kept.
 std::shared_ptr<const Plan> Executor::optimized(bool needs_grad) const {
   std::shared_ptr<const Plan>& kept = needs_grad ? training_ : inference_;
-  std::unique_lock lock(mutex_);
-  if (kept) return kept;
-  const std::shared_ptr<Graph> graph = graph_->copy();
-  lock.unlock();
+  std::shared_ptr<Graph> graph;
+  {
+    const BriefLock lock(mutex_);
+    if (kept) return kept;
+    graph = graph_->copy();
+  }
   lint(*graph);
   optimize_plan(*graph, needs_grad);
   const auto plan = std::make_shared<const Plan>(graph);
-  lock.lock();
+  const BriefLock lock(mutex_);
   if (!kept) kept = plan;
   return kept;
 }
 
 std::shared_ptr<const Plan> Executor::fallback() const {
-  const std::lock_guard lock(mutex_);
-  if (!fallback_) fallback_ = std::make_shared<const Plan>(graph_->copy());
+  std::shared_ptr<Graph> graph;
+  {
+    const BriefLock lock(mutex_);
+    if (fallback_) return fallback_;
+    graph = graph_->copy();
+  }
+  const auto plan = std::make_shared<const Plan>(graph);
+  const BriefLock lock(mutex_);
+  if (!fallback_) fallback_ = plan;
   return fallback_;
 }
 
@@ -104,13 +114,13 @@ std::shared_ptr<const Plan> Executor::plan_for(const Data& inputs) const {
     return nullptr;
   };
   {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     if (std::shared_ptr<const Plan> plan = listed()) return plan;
   }
   // A module's parameters are likely to want gradients.
   const bool wants_grad = (layers & bit(Layer::Autograd)) != 0 || reads_attributes(*graph_, inputs);
   std::shared_ptr<const Plan> plan = optimized(wants_grad && is_grad_enabled());
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   if (plans_.size() < kListedPlans && !listed()) plans_.emplace_back(std::move(spec), plan);
   return plan;
 }
@@ -126,13 +136,13 @@ void Executor::forget() const {
   // The plans' constants may be the host's, which must not be freed under the lock.
   std::vector<Entry> listed;
   std::array<std::shared_ptr<const Plan>, 3> made;
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   listed.swap(plans_);
   made = {std::move(inference_), std::move(training_), std::move(fallback_)};
 }
 
 std::vector<Executor::Entry> Executor::plans() const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   return plans_;
 }
 

@@ -2,14 +2,22 @@
 
 #include <pthread.h>
 
+#include <algorithm>
+#include <chrono>
 #include <deque>
+#include <system_error>
 #include <thread>
 #include <utility>
+#include <vector>
 
+#include "core/fork_gate.h"
 #include "core/threads.h"
 
 namespace rushlight::graph {
 namespace {
+
+// A wait looks for Ctrl-C, and lets a fork pass, this often.
+constexpr auto kPollTime = std::chrono::milliseconds(20);
 
 // Tasks call operators, which the kernels' pool forbids, so they have threads of their own: one
 // fewer than it has, because whoever waits works too.
@@ -24,19 +32,40 @@ class TaskPool {
     return *pool;
   }
 
-  void add(Ref<Future> task) {
+  // False if the system gives no thread at all.
+  bool add(Ref<Future> task) {
     const std::lock_guard lock(mutex_);
-    tasks_.push_back(std::move(task));
-    if (std::ssize(tasks_) > idle_ && threads_ < std::max(num_threads() - 1, 1)) {
-      std::thread([this] { work(); }).detach();
-      ++threads_;
+    if (std::ssize(tasks_) >= idle_ && threads_ < std::max(num_threads() - 1, 1)) {
+      try {
+        std::thread([this] { work(); }).detach();
+        ++threads_;
+      } catch (const std::system_error&) {
+        if (threads_ == 0) return false;
+      }
     }
+    tasks_.push_back(std::move(task));
     added_.notify_one();
+    return true;
   }
 
   void finish() {
-    std::unique_lock lock(mutex_);
-    rested_.wait(lock, [&] { return tasks_.empty() && idle_ == threads_; });
+    for (;; poll_interrupt()) {
+      std::unique_lock lock(mutex_);
+      if (rested_.wait_for(lock, kPollTime, [&] { return tasks_.empty() && idle_ == threads_; })) {
+        return;
+      }
+    }
+  }
+
+  void set_running(const Future* task, bool is_running) {
+    const std::lock_guard lock(mutex_);
+    if (is_running) return running_.push_back(task);
+    std::erase(running_, task);
+  }
+
+  bool is_running(const Future* task) {
+    const std::lock_guard lock(mutex_);
+    return std::ranges::find(running_, task) != running_.end();
   }
 
  private:
@@ -59,6 +88,8 @@ class TaskPool {
   std::condition_variable added_;
   std::condition_variable rested_;
   std::deque<Ref<Future>> tasks_;
+  // In this process: a task that had started before a fork is missing.
+  std::vector<const Future*> running_;
   int threads_ = 0;
   int idle_ = 0;
 };
@@ -69,26 +100,26 @@ Ref<Future> Future::fork(std::function<Datum()> task, Type type) {
   auto future = Ref<Future>::adopt(new Future(std::move(type)));
   future->task_ = std::move(task);
   future->layers_ = thread_layers;
-  if ((thread_layers.included & ~bit(Layer::Observers)) != 0) {
-    future->run();
-  } else {
-    TaskPool::get().add(future);
-  }
+  TaskPool& pool = TaskPool::get();
+  if ((thread_layers.included & ~bit(Layer::Observers)) != 0 || !pool.add(future)) future->run();
   return future;
 }
 
 void finish_tasks() { TaskPool::get().finish(); }
 
 bool Future::is_done() const {
-  const std::lock_guard lock(mutex_);
-  return done_;
+  const BriefLock lock(mutex_);
+  return done_ || (!task_ && !TaskPool::get().is_running(this));
 }
 
 void Future::run() {
-  std::unique_lock lock(mutex_);
-  const std::function<Datum()> task = std::exchange(task_, nullptr);
-  lock.unlock();
-  if (!task) return;
+  std::function<Datum()> task;
+  {
+    const BriefLock lock(mutex_);
+    if (!task_) return;
+    TaskPool::get().set_running(this, true);
+    task = std::exchange(task_, nullptr);
+  }
   const ThreadLayers own = std::exchange(thread_layers, layers_);
   try {
     value_ = task();
@@ -96,15 +127,21 @@ void Future::run() {
     error_ = std::current_exception();
   }
   thread_layers = own;
-  const std::lock_guard finishing(mutex_);
+  const BriefLock lock(mutex_);
+  TaskPool::get().set_running(this, false);
   done_ = true;
   finished_.notify_all();
 }
 
 Datum Future::wait() {
   run();
-  std::unique_lock lock(mutex_);
-  finished_.wait(lock, [&] { return done_; });
+  for (;; poll_interrupt()) {
+    const NoFork no_fork;
+    std::unique_lock lock(mutex_);
+    check(done_ || TaskPool::get().is_running(this),
+          "the process was forked before this task finished");
+    if (finished_.wait_for(lock, kPollTime, [&] { return done_; })) break;
+  }
   if (error_) std::rethrow_exception(error_);
   return value_;
 }

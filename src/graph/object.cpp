@@ -2,15 +2,20 @@
 
 #include <algorithm>
 #include <unordered_map>
-#include <unordered_set>
 
 #include "autograd/history.h"
+#include "core/fork_gate.h"
 #include "graph/containers.h"
+#include "graph/limits.h"
 #include "graph/node_kinds.h"
 #include "ops/ops.h"
 
 namespace rushlight::graph {
 namespace {
+
+// They are found by a search from the first.
+constexpr size_t kMostAttributes = 1 << 14;
+constexpr int64_t kMostModules = 1'000'000;
 
 template <class Attributes>
 auto* named(Attributes& attributes, std::string_view name) {
@@ -70,16 +75,37 @@ class Copier {
 // Links callees first, and refuses a method that calls itself: inlining it would never end.
 class Linker {
  public:
-  void link_all(Object& module) {
-    if (!seen_.insert(&module).second) return;
-    const Descent descent;
-    for (const auto& entry : module.methods) link(module, *entry.second);
-    for (const Object::Attribute& attribute : module.attributes()) {
-      if (attribute.value.is(DatumKind::Object)) link_all(attribute.value.object());
-    }
+  void run(Object& root) {
+    link_all(root);
+    SizeLimit limit;
+    for (const auto& entry : finished_) limit.enforce(entry.first->graph());
   }
 
  private:
+  // Of the tree of submodules that Python walks, in which a shared one appears at each place.
+  struct Tree {
+    int64_t modules = 0;
+    int height = 0;
+  };
+
+  Tree link_all(Object& module) {
+    if (const auto [seen, is_new] = trees_.try_emplace(&module); !is_new) return seen->second;
+    const Descent descent;
+    for (const auto& entry : module.methods) link(module, *entry.second);
+    Tree tree{1, 1};
+    for (const Object::Attribute& attribute : module.attributes()) {
+      if (!attribute.value.is(DatumKind::Object)) continue;
+      const Tree inner = link_all(attribute.value.object());
+      if (attribute.role != Object::Role::Module) continue;
+      tree = {tree.modules + inner.modules, std::max(tree.height, inner.height + 1)};
+    }
+    check(tree.height <= kMaxNesting, "modules are nested more than {} deep", kMaxNesting);
+    check(tree.modules <= kMostModules,
+          "there are more than {} submodules, counting a shared one at each of its places",
+          kMostModules);
+    return trees_[&module] = tree;
+  }
+
   void link(Object& module, const Routine& method) {
     const auto [state, is_new] = finished_.try_emplace(&method, false);
     check(is_new || state->second, "the method {} of {} calls itself", method.name(),
@@ -89,7 +115,11 @@ class Linker {
     const Graph& graph = *method.graph_to_edit();
     std::unordered_map<const Value*, Datum> objects;
     if (!graph.inputs().empty()) objects[graph.inputs()[0]] = Ref<Object>(&module);
-    for (Node* node : graph.block().all_nodes()) {
+    const std::vector<Node*> nodes = graph.block().all_nodes();
+    nodes_ += std::ssize(nodes);
+    check(nodes_ <= kMaxNodes, "the methods of a module and its parts have more than {} nodes",
+          kMaxNodes);
+    for (Node* node : nodes) {
       if (!node->is("prim::GetAttr") && !node->is("prim::CallMethod")) continue;
       const auto owner = objects.find(node->input());
       if (owner == objects.end()) continue;
@@ -107,7 +137,8 @@ class Linker {
     finished_[&method] = true;
   }
 
-  std::unordered_set<const Object*> seen_;
+  int64_t nodes_ = 0;
+  std::unordered_map<const Object*, Tree> trees_;
   std::unordered_map<const Routine*, bool> finished_;
 };
 
@@ -167,18 +198,18 @@ Datum Routine::operator()(Data arguments) const {
 }
 
 std::vector<Object::Attribute> Object::attributes() const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   return attributes_;
 }
 
 std::optional<Object::Attribute> Object::find(std::string_view name) const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   const Attribute* found = named(attributes_, name);
   return found ? std::optional(*found) : std::nullopt;
 }
 
 Datum Object::get(std::string_view name) const {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   const Attribute* found = named(attributes_, name);
   check(found != nullptr, "{} has no attribute '{}'", type_, name);
   return found->value;
@@ -186,21 +217,23 @@ Datum Object::get(std::string_view name) const {
 
 // These three let go of the old value outside the lock, because that may need the host's lock.
 void Object::set(std::string_view name, Datum value) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   Attribute* found = named(attributes_, name);
   check(found != nullptr, "{} has no attribute '{}'", type_, name);
   std::swap(found->value, value);
 }
 
 void Object::add(Attribute attribute) {
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   Attribute* found = named(attributes_, attribute.name);
+  check(found || attributes_.size() < kMostAttributes, "{} cannot have more than {} attributes",
+        type_, kMostAttributes);
   std::swap(found ? *found : attributes_.emplace_back(), attribute);
 }
 
 void Object::remove(std::string_view name) {
   const std::optional<Attribute> old = find(name);
-  const std::lock_guard lock(mutex_);
+  const BriefLock lock(mutex_);
   std::erase_if(attributes_, [&](const Attribute& own) { return own.name == name; });
 }
 
@@ -221,6 +254,6 @@ Ref<Object> Object::copy(bool copies_tensors) const {
   return made;
 }
 
-void link_calls(Object& module) { Linker().link_all(module); }
+void link_calls(Object& module) { Linker().run(module); }
 
 }  // namespace rushlight::graph

@@ -131,6 +131,7 @@ Operation prepare(const Node& node) {
   try {
     return TensorOperation(node, *op->tensor_op);
   } catch (const Error& error) {
+    if (error.kind() == ErrorKind::OutOfMemory) throw;
     // A constant that does not suit the operator is harmless in a branch that is never taken.
     return [error](Call&) { throw Error(error); };
   }

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/fork_gate.h"
 #include "graph/builtins/tables.h"
 #include "ops/forms.h"
 #include "ops/registry.h"
@@ -30,7 +31,7 @@ class Table {
   }
 
   std::vector<const Operator*> find(std::string_view kind) {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     const auto found = named_.find(kind);
     if (found == named_.end()) {
       std::vector<const Operator*> registered;
@@ -53,7 +54,7 @@ class Table {
   }
 
   const Operator& wrap(const OpDef& op) {
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     if (const auto found = wrapped_.find(&op); found != wrapped_.end()) return found->second;
     const bool is_own = op.schema.name.find("::") == std::string::npos;
     Operator wrapper{Signature::parse((is_own ? "aten::" : "") + to_text(op.schema)), &op};

@@ -85,6 +85,7 @@ class Parser {
     try {
       lint(*parsed);
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::OutOfMemory) throw;
       scanner_.fail_here(error.what());
     }
     return parsed;

@@ -10,9 +10,11 @@
 #include <cerrno>
 #include <climits>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 #include "core/error.h"
+#include "core/fork_gate.h"
 #include "core/threads.h"
 
 namespace rushlight::io {
@@ -125,30 +127,42 @@ std::string follow_links(std::string path) {
   fail("cannot write {}: too many levels of symbolic links", path);
 }
 
+std::string path_of(const Descriptor& file) { return format_text("/proc/self/fd/{}", file.get()); }
+
 class FileSink final : public Sink {
  public:
   explicit FileSink(std::string path) : path_(std::move(path)) {
     struct stat old {};
     const bool exists = ::stat(path_.c_str(), &old) == 0;
-    if (exists && !S_ISREG(old.st_mode)) {
+    expect(exists || errno == ENOENT);
+    // An empty file has nothing to lose, and is often a temporary one that its maker holds open.
+    // One without a name cannot be replaced.
+    if (exists && (!S_ISREG(old.st_mode) || old.st_size == 0 || old.st_nlink == 0)) {
       file_ = Descriptor(static_cast<int>(
-          waiting_for([&] { return ::open(path_.c_str(), O_WRONLY | O_CLOEXEC); })));
+          waiting_for([&] { return ::open(path_.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC); })));
       expect(file_.get() >= 0);
+      way_ = S_ISREG(old.st_mode) ? Way::InPlace : Way::Stream;
       return;
     }
     path_ = follow_links(path_);
     expect(!exists || ::access(path_.c_str(), W_OK) == 0);
-    open_temporary();
+    open_draft();
     // Some file systems have no permissions to keep, which is no reason to fail.
     if (exists) ::fchmod(file_.get(), old.st_mode & ACCESSPERMS);
   }
 
   ~FileSink() override {
-    if (!temporary_.empty()) ::unlink(temporary_.c_str());
+    if (forks_ != fork_count()) return;
+    if (!draft_.empty()) ::unlink(draft_.c_str());
+    if (way_ == Way::InPlace && has_written_ && file_.get() >= 0) {
+      std::ignore = ::ftruncate(file_.get(), 0);
+    }
   }
 
   void write(std::string_view bytes) override {
+    check_process();
     while (!bytes.empty()) {
+      has_written_ = true;
       const int64_t put = waiting_for(
           [&] { return ::write(file_.get(), bytes.data(), std::min(bytes.size(), kWriteStep)); });
       expect(put >= 0);
@@ -157,32 +171,63 @@ class FileSink final : public Sink {
   }
 
   void commit() override {
+    check_process();
+    if (way_ == Way::Draft && draft_.empty()) {
+      name_draft([&](const char* name) {
+        return ::linkat(AT_FDCWD, path_of(file_).c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW);
+      });
+    }
     expect(::close(file_.release()) == 0);
-    expect(temporary_.empty() || ::rename(temporary_.c_str(), path_.c_str()) == 0);
-    temporary_.clear();
+    expect(way_ != Way::Draft || ::rename(draft_.c_str(), path_.c_str()) == 0);
+    draft_.clear();
   }
 
  private:
+  enum class Way : uint8_t { Draft, InPlace, Stream };
+
   void expect(bool succeeded) const {
     if (!succeeded) fail("cannot write {}: {}", path_, last_error());
   }
 
-  void open_temporary() {
+  // The two processes share the descriptor's position.
+  void check_process() const {
+    check(forks_ == fork_count(), "cannot write {}: it was opened before a fork", path_);
+  }
+
+  // Where it can, the draft has no name until it is whole, so that a kill leaves nothing behind.
+  void open_draft() {
+    const std::string folder = folder_of(path_) + ".";
+    file_ = Descriptor(::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, DEFFILEMODE));
+    if (file_.get() >= 0 && ::access(path_of(file_).c_str(), F_OK) == 0) return;
+    file_ = Descriptor();
+    name_draft([&](const char* name) {
+      file_ = Descriptor(::open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE));
+      return file_.get();
+    });
+  }
+
+  void name_draft(FunctionRef<int(const char*)> create) {
     static std::atomic<int> serial{0};
     const std::string folder = folder_of(path_);
-    while (file_.get() < 0) {
-      temporary_ = format_text("{}.rushlight-{}-{}.tmp", folder, ::getpid(), serial++);
-      file_ = Descriptor(
-          ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, DEFFILEMODE));
-      check(file_.get() >= 0 || errno != ENOENT,
-            "cannot write {}: its parent directory {} does not exist", path_, folder);
-      expect(file_.get() >= 0 || errno == EEXIST);
+    while (draft_.empty()) {
+      std::string name = format_text("{}.rushlight-{}-{}.tmp", folder, ::getpid(), serial++);
+      if (create(name.c_str()) >= 0) {
+        draft_ = std::move(name);
+      } else {
+        check(errno != ENOENT, "cannot write {}: its parent directory {} does not exist", path_,
+              folder);
+        expect(errno == EEXIST);
+      }
     }
   }
 
   std::string path_;
-  std::string temporary_;
+  // Empty while the draft has no name.
+  std::string draft_;
   Descriptor file_;
+  Way way_ = Way::Draft;
+  bool has_written_ = false;
+  int forks_ = fork_count();
 };
 
 }  // namespace

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/allocator.h"
+#include "core/interruption.h"
 #include "core/threads.h"
 #include "kernels/conv_methods.h"
 #include "kernels/gemm.h"
@@ -370,6 +371,7 @@ bool Winograd::forward(Images<const float> input, FilterSource filters, const Ep
         fresh.data = row.data();
         const PointSpace sums(count, width_);
         for (int64_t panel = begin; panel < end; ++panel) {
+          count_work(kPoints * count * in_channels_ * width_);
           sum_panel(inputs, count, filters, panel, strip.data(), fresh, sums[0]);
           if (!collect_outputs(sums[0], first, count, panel, epilogue, strip.data(), output)) {
             finite = false;
@@ -400,6 +402,7 @@ bool Winograd::filter_gradient(Images<const float> input, Images<const float> ou
           const Scratch<float> strip = make_strip();
           const PointSpace outputs(count, width_);
           for (int64_t panel = begin; panel < end; ++panel) {
+            count_work(kPoints * count * in_channels_ * width_);
             const int64_t channels = channels_of(panel, out_channels_);
             for_each_run(first, count, [&](const Run& run) {
               const Squares pixels =

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/allocator.h"
+#include "core/interruption.h"
 #include "core/threads.h"
 
 namespace rushlight::kernels {
@@ -166,6 +167,7 @@ void run_dots(const Product<T>& p, const Plan& plan, const Tiles<T>& loops) {
 // One block of b against all the rows of a.
 template <class T>
 void run_block(Product<T> p, bool in_place, const Tiles<T>& loops) {
+  count_work(p.rows * p.cols * p.depth);
   int64_t panel_stride = loops.width;
   if (!in_place) {
     T* const panels = workspace<T>().b;

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "core/allocator.h"
+#include "core/interruption.h"
 #include "core/threads.h"
 #include "kernels/cast.h"
 #include "kernels/gemm.h"
@@ -110,6 +111,7 @@ void multiply_cell(const Product<Half>& p) {
   for (int64_t slice = 0, k = 0; slice < slices; ++slice) {
     const Product<Half> part = p.slice(k, (p.depth - k) / (slices - slice));
     k += part.depth;
+    count_work(p.rows * p.cols * part.depth);
     if (added_by_pairs(part, sums)) continue;
     const Matrix<float> a =
         widen(part.a, p.rows, part.depth, left.data(), !few_rows && p.a.row_stride == 1);

@@ -231,6 +231,8 @@ void watch_graphs(GraphWatcher watcher) {
 
 void finish_deferred(std::string_view reason) {
   std::vector<Ref<Storage>> storages;
+  // Another thread has scheduled these, and their failure is its own, or that of a fork.
+  std::vector<Ref<Storage>> taken;
   std::optional<Job> job;
   std::shared_ptr<GraphWatcher> watcher;
   std::vector<std::string> operators;
@@ -238,6 +240,11 @@ void finish_deferred(std::string_view reason) {
     const std::lock_guard lock(recording_mutex());
     held_bytes = largest_held = 0;
     storages = deferred_storages();
+    for (const Ref<Storage>& storage : storages) {
+      for (const Handle& value : values_in(Span<Ref<Storage>>(&storage, 1))) {
+        if (value.output().slot) taken.push_back(storage);
+      }
+    }
     const std::vector<Ref<Term>> terms = pending_terms(values_in(storages));
     if (!terms.empty()) {
       total_gain += gain_of(terms);
@@ -254,7 +261,7 @@ void finish_deferred(std::string_view reason) {
     try {
       settle(*storage);
     } catch (const Error& error) {
-      failure = error;
+      if (std::ranges::find(taken, storage) == taken.end()) failure = error;
     }
   }
   if (failure) throw Error(*failure);

@@ -6,13 +6,16 @@
 #include <csignal>
 #include <cstdlib>
 #include <deque>
+#include <new>
+#include <system_error>
 #include <thread>
 
+#include "core/fork_gate.h"
 #include "core/host_unlocked.h"
+#include "core/interruption.h"
 #include "core/recent.h"
 #include "core/stand_in.h"
 #include "core/threads.h"
-#include "core/uninterrupted.h"
 #include "core/watch.h"
 #include "lazy/metrics.h"
 #include "lazy/native.h"
@@ -29,15 +32,21 @@ class Plan {
 
   bool carries_failures() const { return is_for_device() && &target_ == &native_backend(); }
 
+  // A thread that a fork left behind may have been compiling it.
+  bool is_usable() const { return is_compiled_ || forks_ == fork_count(); }
+
   // Tries again after a failure.
   const Executable& executable() {
+    if (is_compiled_) return *executable_;
     const std::lock_guard lock(mutex_);
-    if (executable_) return *executable_;
+    if (is_compiled_) return *executable_;
+    const Uninterrupted whole;
     const UnseenCalls unseen;
     std::optional<Timed> timed;
     if (is_for_device()) timed.emplace("CompileTime");
     executable_ = target_.compile(graph_->copy(), device_);
     graph_ = nullptr;
+    is_compiled_ = true;
     return *executable_;
   }
 
@@ -47,6 +56,8 @@ class Plan {
   Backend& target_;
   int device_;
   std::shared_ptr<const Executable> executable_;
+  std::atomic<bool> is_compiled_{false};
+  int forks_ = fork_count();
 };
 
 namespace {
@@ -112,6 +123,8 @@ std::optional<Error> execute(Job& job) {
     return failure;
   } catch (const Error& error) {
     failure = error;
+  } catch (const std::bad_alloc&) {
+    failure.emplace(ErrorKind::OutOfMemory, "out of memory");
   } catch (const std::exception& error) {
     failure.emplace(ErrorKind::Runtime, error.what());
   }
@@ -145,17 +158,26 @@ class Queue {
   }
 
   void wake_worker() {
-    {
+    try {
       const std::lock_guard lock(mutex_);
-      if (!std::exchange(has_worker_, true)) std::thread([this] { serve(); }).detach();
+      if (!has_worker_) std::thread([this] { serve(); }).detach();
+      has_worker_ = true;
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): waits then run the jobs
     }
     changed_.notify_all();
     help_until([this] { return jobs_.size() <= kMostQueued; });
   }
 
+  // For a job that its own thread runs, outside the order.
+  void begin(Job& job) {
+    const std::lock_guard lock(mutex_);
+    unqueued_.push_back(&job);
+  }
+
   void finish(Job& job) {
     {
       const std::lock_guard lock(mutex_);
+      std::erase(unqueued_, &job);
       mark_done(job);
     }
     changed_.notify_all();
@@ -234,17 +256,20 @@ class Queue {
   }
 
   void abandon() {
-    for (Job& job : jobs_) {
+    const auto give_up = [](Job& job) {
       fail_outputs(job,
                    {ErrorKind::Runtime, "the process was forked before this value was computed"});
       mark_done(job);
-    }
+    };
+    for (Job& job : jobs_) give_up(job);
+    for (Job* job : unqueued_) give_up(*job);
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
   // The first one stays while it runs.
   std::deque<Job> jobs_;
+  std::vector<Job*> unqueued_;
   std::optional<Error> unseen_error_;
   bool is_running_ = false;
   bool is_stopped_ = false;
@@ -266,6 +291,10 @@ Job schedule(Terms terms, int device) {
 
   Job job{nullptr, std::move(description.inputs), {}};
   if (const auto* cached = plans().find(description.key)) job.plan = *cached;
+  if (job.plan && !job.plan->is_usable()) {
+    job.plan = nullptr;
+    plans().clear();
+  }
   if (device >= 0) count(job.plan ? "CachedCompile" : "UncachedCompile");
   if (!job.plan) {
     const Dialect dialect = target.fixed_shapes() ? Dialect::Portable : Dialect::Native;
@@ -288,6 +317,9 @@ void forget_plans() {
 }
 
 void run(Job job) {
+  // Others wait for its outputs.
+  const Uninterrupted whole;
+  Queue::current().begin(job);
   for (const Input& input : job.inputs) {
     if (input.slot) wait_for(*input.slot);
   }

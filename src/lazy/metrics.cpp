@@ -2,6 +2,8 @@
 
 #include <mutex>
 
+#include "core/fork_gate.h"
+
 namespace rushlight::lazy {
 namespace {
 
@@ -28,13 +30,13 @@ auto& entry_of(Map& map, std::string_view name) {
 }  // namespace
 
 void count(std::string_view counter, int64_t amount) {
-  const std::lock_guard lock(tables().mutex);
+  const BriefLock lock(tables().mutex);
   entry_of(tables().counters, counter) += amount;
 }
 
 void add_sample(std::string_view metric, double value) {
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  const std::lock_guard lock(tables().mutex);
+  const BriefLock lock(tables().mutex);
   Metric& entry = entry_of(tables().metrics, metric);
   ++entry.total_samples;
   entry.sum += value;
@@ -50,22 +52,22 @@ Timed::~Timed() {
 }
 
 std::map<std::string, int64_t, std::less<>> counters() {
-  const std::lock_guard lock(tables().mutex);
+  const BriefLock lock(tables().mutex);
   return tables().counters;
 }
 
 std::map<std::string, Metric, std::less<>> metrics() {
-  const std::lock_guard lock(tables().mutex);
+  const BriefLock lock(tables().mutex);
   return tables().metrics;
 }
 
 void clear_counters() {
-  const std::lock_guard lock(tables().mutex);
+  const BriefLock lock(tables().mutex);
   tables().counters.clear();
 }
 
 void clear_metrics() {
-  const std::lock_guard lock(tables().mutex);
+  const BriefLock lock(tables().mutex);
   tables().metrics.clear();
 }
 

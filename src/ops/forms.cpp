@@ -4,6 +4,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/fork_gate.h"
 #include "ops/pointwise.h"
 #include "ops/tracking.h"
 
@@ -160,7 +161,7 @@ const OpDef* make_functional_form(const OpDef& in_place, MemoryFormat of_copy) {
 const OpDef* out_form(const OpDef& functional) {
   static std::mutex mutex;
   static auto& forms = *new std::unordered_map<const OpDef*, const OpDef*>;
-  const std::lock_guard lock(mutex);
+  const BriefLock lock(mutex);
   const auto [entry, is_new] = forms.try_emplace(&functional);
   if (is_new) entry->second = make_out_form(functional);
   return entry->second;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <mutex>
 
+#include "core/fork_gate.h"
+
 namespace rushlight {
 namespace {
 
@@ -47,19 +49,19 @@ Op register_op(const Op& op) {
   const OpDef& def = op.def();
   std::vector<const OpDef*> forms{&def, def.in_place, def.functional};
   std::erase(forms, nullptr);
-  const std::lock_guard lock(registry().mutex);
+  const BriefLock lock(registry().mutex);
   for (const OpDef* form : forms) check_new(form->schema);
   registry().ops.insert(registry().ops.end(), forms.begin(), forms.end());
   return op;
 }
 
 void unregister_op(const OpDef& op) {
-  const std::lock_guard lock(registry().mutex);
+  const BriefLock lock(registry().mutex);
   for (const OpDef* form : {&op, op.in_place, op.functional}) std::erase(registry().ops, form);
 }
 
 std::vector<const OpDef*> registered_ops() {
-  const std::lock_guard lock(registry().mutex);
+  const BriefLock lock(registry().mutex);
   return registry().ops;
 }
 

@@ -3,6 +3,7 @@
 #include <mutex>
 #include <unordered_map>
 
+#include "core/fork_gate.h"
 #include "ops/ops.h"
 #include "transforms/levels.h"
 
@@ -53,7 +54,7 @@ PureForm pure_form(const OpDef& mutating) {
   if (mutating.functional) return {mutating.functional, 0};
   static std::mutex mutex;
   static auto& forms = *new std::unordered_map<const OpDef*, const OpDef*>;
-  const std::lock_guard lock(mutex);
+  const BriefLock lock(mutex);
   const OpDef*& form = forms[&mutating];
   if (!form) form = make_pure(mutating);
   return {form, mutating.returns_written ? 0 : std::ssize(mutating.schema.returns)};

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from rushlight._C import _observers
+from rushlight._C import _io, _observers
 from rushlight.profiler._config import DeviceType, ProfilerConfig, RecordScope
 
 Scope = _observers.Scope
@@ -135,19 +135,15 @@ class _ProfilerResult:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a Chrome trace, compressed if the name ends in .gz."""
-        path = os.fspath(path)
-        if not path.endswith(".gz"):
-            return self.trace.save_chrome_trace(path, [*self.metadata.items()])
+        target, metadata = os.fsencode(path), [*self.metadata.items()]
+        if not target.endswith(b".gz"):
+            return self.trace.save_chrome_trace(target, metadata)
         import gzip
-        import shutil
-        import tempfile
+        import io
 
-        with tempfile.TemporaryDirectory(dir=os.path.dirname(path) or ".") as folder:
-            plain = os.path.join(folder, "trace.json")
-            self.save(plain)
-            with open(plain, "rb") as source, gzip.open(plain + ".gz", "wb", 6) as packed:
-                shutil.copyfileobj(source, packed)
-            os.replace(plain + ".gz", path)
+        with gzip.open(packed := io.BytesIO(), "wb", 6) as file:
+            self.trace.save_chrome_trace(file, metadata)
+        _io.write_parts(target, [packed.getvalue()])
 
 
 class _ProfilerEvent:

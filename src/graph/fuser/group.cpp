@@ -4,6 +4,7 @@
 #include <bit>
 #include <mutex>
 
+#include "core/fork_gate.h"
 #include "core/recent.h"
 #include "graph/fuser/fuser.h"
 #include "graph/fuser/kernel.h"
@@ -106,12 +107,12 @@ class Group {
     Pattern pattern;
     for (size_t i = 0; i < inputs.size(); ++i) pattern.add(inputs[i], counts_value_[i]);
     {
-      const std::lock_guard lock(mutex_);
+      const BriefLock lock(mutex_);
       if (const auto* form = forms_.find(pattern.words())) return *form;
     }
     const std::shared_ptr<Graph> fused = fuser::specialize(*graph_, inputs);
     std::shared_ptr<const Program> form = fused ? std::make_shared<Program>(*fused) : nullptr;
-    const std::lock_guard lock(mutex_);
+    const BriefLock lock(mutex_);
     const int64_t before = forms_.size();
     forms_.add(pattern.words(), form);
     form_count += forms_.size() - before;
@@ -129,7 +130,10 @@ class Group {
 }  // namespace
 
 Operation prepare_fusion_group(const Node& node) {
-  return [group = std::make_shared<Group>(node.get("Subgraph").graph())](Call& call) {
+  const std::shared_ptr<Graph>& body = node.get("Subgraph").graph();
+  check(body->inputs().size() == node.inputs().size(), "a {} of {} inputs cannot run a graph of {}",
+        node.kind(), node.inputs().size(), body->inputs().size());
+  return [group = std::make_shared<Group>(body)](Call& call) {
     call.give_all(group->run(call.inputs()));
   };
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/interruption.h"
 #include "core/threads.h"
 #include "kernels/target.h"
 
@@ -59,6 +60,8 @@ namespace {
 template <class T>
 void add_on_pool(const RowMoves<T>& moves) {
   const int64_t work = (moves.count / moves.out_rows + 1) * moves.width;
+  // Each further slice of a range would read all the moves again.
+  const Uninterrupted in_one_piece(Shield::Kernels);
   parallel_for(moves.out_rows, grain_for(work), [&](int64_t begin, int64_t end) {
     RUSHLIGHT_DISPATCH(add_into<T>)(moves, begin, end);
   });

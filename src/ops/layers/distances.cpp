@@ -1,6 +1,7 @@
 // Distances and similarities between vectors.
 #include <cmath>
 
+#include "core/interruption.h"
 #include "kernels/layers/distance.h"
 #include "ops/layers/images.h"
 #include "ops/layers/losses.h"
@@ -42,6 +43,7 @@ Tensor all_distances(const Tensor& x1, const Tensor& x2, double p) {
     parallel_for(out.numel() / count, grain_for(count * (dims + 4)),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = begin; i < end; ++i) {
+                     count_work(count * dims);
                      kernels::distances_to(points.data<T>() + i * dims, dims,
                                            others.data<T>() + i / rows * dims * count, count, count,
                                            p, out.data<T>() + i * count);
@@ -65,6 +67,7 @@ Tensor fused_backward(const Tensor& grad, const Tensor& x1, const Tensor& x2, do
     parallel_for(
         out.numel() / dims, grain_for(count * (dims + 8)), [&](int64_t begin, int64_t end) {
           for (int64_t i = begin; i < end; ++i) {
+            count_work(count * dims);
             kernels::distances_backward(points.data<T>() + i * dims, dims,
                                         others.data<T>() + i / rows * dims * count, count, p,
                                         lengths.data<T>() + i * count, dy.data<T>() + i * count,
@@ -126,6 +129,7 @@ Tensor condensed_distances(const Tensor& self, double p) {
     // A long row and a short one together are always the same amount of work.
     parallel_for(count / 2, grain_for(count * (dims + 4)), [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i) {
+        count_work(count * dims);
         fill_row(i);
         if (count - 2 - i != i) fill_row(count - 2 - i);
       }

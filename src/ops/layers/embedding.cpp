@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "core/interruption.h"
 #include "ops/layers/images.h"
 #include "ops/walk.h"
 
@@ -175,6 +176,8 @@ std::tuple<Tensor, Tensor> bag_maxima(const Tensor& weight, Ints rows, Ints owne
         weight.size(0));
   const Tensor winners = full({bags, n}, -1, weight.options(DType::Int32));
   visit<float, double>(table.dtype(), [&]<class T>() {
+    // Each further slice of a range would read all the owners again.
+    const Uninterrupted in_one_piece(Shield::Kernels);
     parallel_for(out.has_data() ? bags : 0, grain_for(n * (rows.size() / (bags + 1) + 1)),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t i = 0; i < rows.size(); ++i) {

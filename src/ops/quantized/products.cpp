@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "core/fork_gate.h"
 #include "kernels/int8/product.h"
 #include "kernels/pointwise.h"
 #include "ops/layers/images.h"
@@ -95,12 +96,12 @@ std::shared_ptr<const Packing> packing_of(const Tensor& weight, int64_t groups, 
                          &int8::tile_kernel()};
   Payload& payload = payload_of(weight);
   {
-    const std::lock_guard lock(payload.mutex);
+    const BriefLock lock(payload.mutex);
     if (payload.packing && payload.packing->key == key) return payload.packing;
   }
   // Packing may give up the host's lock, so it must not hold this one.
   std::shared_ptr<const Packing> packing = pack(weight, key);
-  const std::lock_guard lock(payload.mutex);
+  const BriefLock lock(payload.mutex);
   return payload.packing = std::move(packing);
 }
 

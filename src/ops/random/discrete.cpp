@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include "core/fork_gate.h"
 #include "ops/random/draws.h"
 
 namespace rushlight {
@@ -114,7 +115,11 @@ Tensor permutation(int64_t n, Generator* generator, const Options& asked) {
   check(n >= 0 && n - 1 <= last_exact_integer(*options.dtype),
         "{} cannot hold a permutation of {} integers", *options.dtype, n);
   const Tensor order = arange(n, options.with(DType::Int64));
-  if (order.has_data()) shuffle(order.data<int64_t>(), n, *RandomStream(generator));
+  if (order.has_data()) {
+    auto* const positions = order.data<int64_t>();
+    const NoFork no_fork;
+    shuffle(positions, n, *RandomStream(generator));
+  }
   return packed(order, *options.dtype);
 }
 

@@ -4,6 +4,8 @@
 #include <numbers>
 #include <utility>
 
+#include "core/fork_gate.h"
+
 namespace rushlight {
 
 double next_normal(Twister& twister) {
@@ -24,10 +26,12 @@ void draw_tiles(const Tensor& self, Generator* generator, DType dtype,
     return copy_elements(self, dense);
   }
   alignas(kAlignment) std::array<char, kernels::kRandomTile * sizeof(double)> tile;
+  char* const bytes = self.bytes();
+  const NoFork no_fork;
   const RandomStream stream(generator);
   for (int64_t start = 0; start < self.numel(); start += kernels::kRandomTile) {
     const int64_t count = std::min(kernels::kRandomTile, self.numel() - start);
-    char* out = self.bytes() + start * self.itemsize();
+    char* out = bytes + start * self.itemsize();
     fill(*stream, dtype == self.dtype() ? out : tile.data(), start, count);
     if (dtype == self.dtype()) continue;
     kernels::cast_plane({out, self.dtype(), self.itemsize(), 0},

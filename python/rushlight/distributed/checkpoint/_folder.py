@@ -149,6 +149,12 @@ def flush_to_disk(path: str) -> None:
         os.close(descriptor)
 
 
+def discard(*paths: str) -> None:
+    for path in paths:
+        with contextlib.suppress(OSError):
+            os.remove(path)
+
+
 def commit(folder: str, entries: dict[Path, Entry], flushes: bool) -> None:
     """Replaces the index, and then removes the files of older or unfinished checkpoints."""
     listed = [
@@ -159,17 +165,20 @@ def commit(folder: str, entries: dict[Path, Entry], flushes: bool) -> None:
     if absent := kept - set(os.listdir(folder)):
         raise FileNotFoundError(f"{min(absent)} is not in {folder}: all ranks must share it")
     draft = os.path.join(folder, f"{INDEX}.new")
-    with open(draft, "w") as file:
-        json.dump({"format": FORMAT, "version": VERSION, "entries": listed}, file)
-    for path in (draft, folder) if flushes else ():
-        flush_to_disk(path)
+    try:
+        with open(draft, "w") as file:
+            json.dump({"format": FORMAT, "version": VERSION, "entries": listed}, file)
+        for path in (draft, folder) if flushes else ():
+            flush_to_disk(path)
+    except OSError:
+        discard(draft, *(os.path.join(folder, name) for name in kept))
+        raise
     os.replace(draft, os.path.join(folder, INDEX))
     if flushes:
         flush_to_disk(folder)
     for name in os.listdir(folder):
         if _DATA_FILE.fullmatch(name) and name not in kept:
-            with contextlib.suppress(OSError):
-                os.remove(os.path.join(folder, name))
+            discard(os.path.join(folder, name))
 
 
 def _entry_from(listed: dict[str, Any]) -> tuple[Path, Entry]:

@@ -89,13 +89,13 @@ def _write(
 
     names, offers = zip(*together(offer), strict=True)
     entries: dict[Path, Entry] = {}
+    path = os.path.join(folder, f"{names[0]}-{rank}.pt")
 
     def write_share() -> None:
         planned, duties = _plan(list(offers), names[0])
         entries.update(planned)
         os.makedirs(folder, exist_ok=True)
         if duties[rank]:
-            path = os.path.join(folder, f"{names[0]}-{rank}.pt")
             rushlight.save([_alone(offered[duty]) for duty in duties[rank]], path)
             # Better to find out now that it could not be loaded.
             if unsafe := rushlight.serialization.get_unsafe_globals_in_checkpoint(path):
@@ -106,7 +106,11 @@ def _write(
             if writer.sync_files:
                 _folder.flush_to_disk(path)
 
-    together(write_share)
+    try:
+        together(write_share)
+    except BaseException:
+        _folder.discard(path)
+        raise
     together(lambda: _folder.commit(folder, entries, writer.sync_files) if rank == 0 else None)
 
 
