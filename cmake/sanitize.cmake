@@ -6,7 +6,8 @@ endif()
 
 if(RUSHLIGHT_SANITIZE STREQUAL address)
   string(APPEND CMAKE_CXX_FLAGS " -fsanitize=address,undefined -D_GLIBCXX_ASSERTIONS"
-         " -fno-sanitize=vptr,function,object-size -fsanitize-address-use-after-return=never")
+         " -fno-sanitize=vptr,function,object-size -fsanitize-address-use-after-return=never"
+         " -fsanitize-ignorelist=${CMAKE_CURRENT_LIST_DIR}/sanitize_ignored.txt")
 elseif(RUSHLIGHT_SANITIZE STREQUAL thread)
   string(APPEND CMAKE_CXX_FLAGS " -fsanitize=thread")
 else()
@@ -37,7 +38,7 @@ set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1
 # The fuzzers link this same library, and steer by the coverage of the parsers alone.
 if(RUSHLIGHT_SANITIZE STREQUAL address)
   set(parser_sources ${sources})
-  list(FILTER parser_sources INCLUDE REGEX "^src/(io/|graph/[^/]*$|core/schema)")
+  list(FILTER parser_sources INCLUDE REGEX "^src/(io/|graph/|export/runtime/|core/schema)")
   set_property(SOURCE ${parser_sources} APPEND PROPERTY COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   set_property(SOURCE ${parser_sources} PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 endif()
@@ -53,3 +54,14 @@ foreach(target rushlight _C)
     set_property(TARGET ${target} PROPERTY CXX_COMPILER_LAUNCHER "")
   endif()
 endforeach()
+
+# A Python that carries the sanitizer's runtime, so that its children do, and other programs do
+# not. It keeps the standard `operator new`, which throws where the sanitizer's would abort.
+if(RUSHLIGHT_PYTHON)
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module Development.Embed)
+  file(CONFIGURE OUTPUT python.cpp CONTENT
+       "#include <Python.h>\nint main(int count, char** words) { return Py_BytesMain(count, words); }\n")
+  add_executable(python ${PROJECT_BINARY_DIR}/python.cpp)
+  target_link_libraries(python PRIVATE Python::Python)
+  target_link_options(python PRIVATE -fno-sanitize-link-c++-runtime)
+endif()

@@ -9,6 +9,7 @@
 #include "bindings/constants.h"
 #include "bindings/hooks.h"
 #include "bindings/python_dispatch.h"
+#include "core/sanitizer.h"
 
 namespace rushlight::python {
 
@@ -88,7 +89,7 @@ void deallocate(PyObject* self) {
   if (object.weak_references) PyObject_ClearWeakRefs(self);
   clear_attributes(self);
   object.tensor.~Tensor();
-  if (type == tensor_class && spare_count < spare_objects.size()) {
+  if (kReusesMemory && type == tensor_class && spare_count < spare_objects.size()) {
     spare_objects[spare_count++] = &object;
   } else {
     type->tp_free(self);

@@ -11,13 +11,15 @@
 #include <mutex>
 #include <utility>
 
+#include "core/sanitizer.h"
+
 namespace rushlight {
 namespace {
 
 constexpr size_t kSmallLimit = 1024;
 constexpr int kSmallClasses = kSmallLimit / kAlignment;
 constexpr uint32_t kSmallBlocksPerClass = 2048;
-constexpr size_t kMapLimit = size_t{256} << 10;
+constexpr size_t kMapLimit = kReusesMemory ? size_t{256} << 10 : SIZE_MAX;
 constexpr size_t kHugePage = size_t{2} << 20;
 constexpr size_t kLargest = size_t{1} << 47;
 constexpr size_t kLeastCacheBound = size_t{64} << 20;
@@ -26,6 +28,11 @@ constexpr int kClassBits = 2;  // four sizes to each power of two
 
 [[noreturn]] void fail_to_allocate(size_t size) {
   fail<ErrorKind::OutOfMemory>("cannot allocate {} bytes: out of memory", size);
+}
+
+void* obtain_exactly(size_t size) {
+  void* memory = nullptr;
+  return posix_memalign(&memory, kAlignment, size) == 0 ? memory : nullptr;
 }
 
 // Small blocks: a free list for each thread and size, with no lock.
@@ -61,12 +68,12 @@ struct SmallCacheCloser {
 size_t small_class(size_t size) { return size == 0 ? 0 : (size - 1) / kAlignment; }
 
 [[gnu::noinline]] void* allocate_new_small(size_t size) {
-  if (small_cache == &unopened) {
+  if (kReusesMemory && small_cache == &unopened) {
     small_cache = new SmallCache{};
     small_cache->room.fill(kSmallBlocksPerClass);
     thread_local const SmallCacheCloser closer;
   }
-  void* memory = std::aligned_alloc(kAlignment, (small_class(size) + 1) * kAlignment);
+  void* memory = obtain_exactly(kReusesMemory ? (small_class(size) + 1) * kAlignment : size);
   if (!memory) fail_to_allocate(size);
   return memory;
 }
@@ -75,12 +82,13 @@ size_t small_class(size_t size) { return size == 0 ? 0 : (size - 1) / kAlignment
 // and the sizes that have gone unused for longest leave first.
 
 size_t rounded(size_t size) {
+  if (!kReusesMemory) return size;
   const size_t step = std::bit_floor(size) >> kClassBits;
   return (size + step - 1) / step * step;
 }
 
 void* obtain_from_system(size_t size) {
-  if (size < kMapLimit) return std::aligned_alloc(kAlignment, size);
+  if (size < kMapLimit) return obtain_exactly(size);
   const size_t padding = size >= kHugePage ? kHugePage : 0;
   void* mapped =
       mmap(nullptr, size + padding, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -121,7 +129,7 @@ class LargeCache {
   void free(void* memory, size_t size) {
     const std::lock_guard lock(mutex);
     stats.in_use -= size;
-    if (size > kGreatestCacheBound) return return_to_system(memory, size);
+    if (size > kGreatestCacheBound || !kReusesMemory) return return_to_system(memory, size);
     List& list = list_for(size);
     list = {new (memory) FreeBlock{list.first}, size, ++clock_};
     stats.cached += size;
