@@ -3,12 +3,14 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <memory>
 #include <queue>
 #include <utility>
 
 #include "autograd/accumulate.h"
 #include "autograd/after_backward.h"
 #include "autograd/anomaly.h"
+#include "autograd/shared_weight.h"
 #include "autograd/watch.h"
 #include "core/deferred.h"
 #include "core/suspend_layer.h"
@@ -25,6 +27,8 @@ constexpr int kNodesPerPoll = 16;
 struct Task {
   Node* node = nullptr;
   Grads grads;
+  // Gradients of its one output that have yet to be multiplied out.
+  std::unique_ptr<WeightTerms> terms;
   int32_t waiting = 0;
   // Its gradients are asked for.
   bool is_target = false;
@@ -245,6 +249,7 @@ class Pass {
 
   void run_task(Task& task) {
     Node& node = *task.node;
+    if (task.terms) receive_product(task, task.terms->take_sum());
     Grads grads = std::move(task.grads);
     grads.resize(node.outputs().size());
     node.run_tensor_hooks(grads);
@@ -259,7 +264,11 @@ class Pass {
       next.push_back(tasks_.find(edge.node.get()));
       needed.push_back(is_needed(next.back()));
     }
+    const bool puts_off = next.size() > kWeightEdge && needed[kWeightEdge] &&
+                          put_off_weight(node, grads, *next[kWeightEdge]);
+    if (puts_off) needed[kWeightEdge] = false;
     Grads results = apply_with_hooks(node, std::move(grads), needed);
+    if (puts_off) needed[kWeightEdge] = true;
     if (!retains_graph_) node.release_saved();
 
     for (int64_t e = 0; e < next.size(); ++e) {
@@ -271,6 +280,30 @@ class Pass {
       }
       if (--receiver.waiting == 0) ready_.push(&receiver);
     }
+  }
+
+  // False if the node has to compute the gradient of this edge itself.
+  bool put_off_weight(Node& node, const Grads& grads, Task& next) {
+    if (grads.size() != 1 || !can_put_off_weight(node, grads[0])) return false;
+    const auto is_shared = [](const Task* task) {
+      return task && task->node->outputs().size() == 1 &&
+             (task->terms || task->waiting >= kLeastSharedUses);
+    };
+    const bool passes = !is_shared(&next) && !next.is_target && is_unwatched_transpose(*next.node);
+    Task* weight = passes ? tasks_.find(next.node->edges()[0].node.get()) : &next;
+    if (!is_shared(weight)) return false;
+    WeightTerm term = weight_term(node, grads[0]);
+    if (passes) std::swap(term.left, term.right);
+    if (!weight->terms) weight->terms = std::make_unique<WeightTerms>();
+    receive_product(*weight, weight->terms->add(term));
+    return true;
+  }
+
+  static void receive_product(Task& weight, Tensor product) {
+    if (!product.defined()) return;
+    const Node& node = *weight.node;
+    weight.grads.resize(1);
+    accumulate(weight.grads[0], conformed(std::move(product), node.outputs()[0], node));
   }
 
   static void keep_retained(const Node& node, const Grads& grads) {
