@@ -14,6 +14,7 @@ import pytest
 import rushlight
 from rushlight import nn
 from rushlight.profiler import profile, record_function
+from rushlight.profiler._findings import Analysis
 from tests.test_profiler import AWKWARD
 
 SCRIPT = """
@@ -57,6 +58,14 @@ def test_copies_are_found_and_views_are_not():
     assert "aten::reshape makes copies" in (found := findings_of(lambda: x.t().reshape(-1)))
     assert "Copying 4.00 MB" in found
     assert "copies" not in findings_of(lambda: x.reshape(-1))
+
+
+def test_a_lookup_counts_only_what_it_picks():
+    table, rows = rushlight.ones(1000, 8), rushlight.zeros(2, 5, dtype=rushlight.long)
+    with profile(record_shapes=True) as recorded:
+        nn.functional.embedding(rows, table)
+    (group,) = Analysis(recorded.profiler.kineto_results).hot_operators()
+    assert group.traffic == rows.nbytes + 2 * rows.numel() * table[0].nbytes
 
 
 def test_a_slow_path_is_found():

@@ -117,7 +117,8 @@ void note_results(SiteTable::Entry& site, const Call& call, const Result& result
   const bool may_view = !call.op->returns_written && !first.empty() && first[0].defined();
   uint64_t bytes = 0;
   for (const Tensor& tensor : result.tensors) {
-    if (!tensor.defined() || (may_view && tensor.storage() == first[0].storage())) continue;
+    if (!tensor.defined() || tensor.is_sparse()) continue;
+    if (may_view && tensor.storage() == first[0].storage()) continue;
     bytes += static_cast<uint64_t>(tensor.numel()) * tensor.itemsize();
   }
   site.bytes_written = static_cast<int64_t>(bytes);

@@ -1,5 +1,6 @@
 #include "profiler/inputs.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -10,14 +11,15 @@ namespace {
 struct Header {
   ArgType type;
   DType dtype;
-  uint16_t contiguous;
+  bool contiguous;
+  bool sparse;
   int32_t count;
 };
 
 inline void put(Words& words, ArgType type, Ints values, DType dtype = DType::Int64,
-                bool contiguous = true) {
-  words.push_back(
-      std::bit_cast<int64_t>(Header{type, dtype, contiguous, static_cast<int32_t>(values.size())}));
+                bool contiguous = true, bool sparse = false) {
+  const auto count = static_cast<int32_t>(values.size());
+  words.push_back(std::bit_cast<int64_t>(Header{type, dtype, contiguous, sparse, count}));
   words.append(values);
 }
 
@@ -73,6 +75,8 @@ double uncounted_flops(std::string_view name, const Inputs& in, double outputs) 
   if (name == "scaled_dot_product_attention") return attention_flops(in[0], in[1], in[2]);
   // Five products against the forward's two, since the scores are computed again.
   if (name == "_tiled_attention_backward") return 2.5 * attention_flops(in[1], in[2], in[3]);
+  if (name == "_lstm_sweep") return 2 * in[0].elements() * extent(in[3], 1);
+  if (name == "_lstm_sweep_backward") return 2 * in[5].elements() * extent(in[6], 1);
   if (name == "mv" || name == "dot") return 2 * in[0].elements();
   return 0;
 }
@@ -84,7 +88,8 @@ void pack(Args args, Words& words) {
     switch (arg.type()) {
       case ArgType::Tensor: {
         const Tensor& tensor = arg.tensor();
-        put(words, arg.type(), tensor.sizes(), tensor.dtype(), tensor.is_contiguous());
+        put(words, arg.type(), tensor.sizes(), tensor.dtype(), tensor.is_contiguous(),
+            tensor.is_sparse());
         break;
       }
       case ArgType::Tensors:
@@ -109,7 +114,7 @@ Inputs unpack(Ints words) {
   Inputs inputs;
   while (!words.empty()) {
     const auto header = std::bit_cast<Header>(words[0]);
-    inputs.push_back({header.type, header.dtype, header.contiguous != 0,
+    inputs.push_back({header.type, header.dtype, header.contiguous, header.sparse,
                       words.drop_first().first(header.count)});
     words = words.drop_first(1 + header.count);
   }
@@ -157,7 +162,7 @@ double Input::elements() const {
 
 double Input::bytes() const {
   if (type == ArgType::Tensors) return static_cast<double>(words[0]);
-  return type == ArgType::Tensor ? elements() * static_cast<double>(size_of(dtype)) : 0;
+  return type == ArgType::Tensor && !sparse ? elements() * static_cast<double>(size_of(dtype)) : 0;
 }
 
 std::string list_text(Ints values) {
@@ -174,7 +179,7 @@ std::string shapes_text(const Inputs& inputs) {
 }
 
 Work work_of(const OpDef& op, const Inputs& inputs, double outputs) {
-  if (inputs.size() < 2 || outputs == 0) return {};
+  if (inputs.size() < 2 || outputs == 0 || inputs[0].sparse || inputs[1].sparse) return {};
   const std::string_view name = op.schema.name;
   const auto counted = [](double flops) { return Work{flops, flops}; };
   if (name == "add" || name == "mul") return {inputs[0].elements(), outputs};
@@ -185,6 +190,25 @@ Work work_of(const OpDef& op, const Inputs& inputs, double outputs) {
     return {inputs[1].shape().size() > 1 ? flops : 0, flops};
   }
   return {0, uncounted_flops(name, inputs, outputs)};
+}
+
+Traffic traffic_of(const OpDef& op, const Inputs& inputs, double result_bytes) {
+  Traffic traffic{0, result_bytes};
+  for (const Input& input : inputs) {
+    // Only a part of the target changes, and the sizes do not tell how large a part.
+    if (input.sparse && op.returns_written) return {};
+    traffic.read += input.bytes();
+  }
+  if (inputs.size() < 2) return traffic;
+  const std::string_view name = op.schema.name;
+  double picked = inputs[0].bytes();
+  if (name == "embedding" || name == "index" || name == "index_select" || name == "gather") {
+    picked = result_bytes;
+  } else if (name == "embedding_bag" && inputs[0].elements() > 0) {
+    picked *= inputs[1].elements() / extent(inputs[0], 0);
+  }
+  traffic.read -= std::max(inputs[0].bytes() - picked, 0.0);
+  return traffic;
 }
 
 }  // namespace rushlight::profiler

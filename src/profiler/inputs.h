@@ -18,6 +18,7 @@ struct Input {
   // Of a tensor, or of a number.
   DType dtype = DType::Float32;
   bool contiguous = true;
+  bool sparse = false;
   // A tensor's sizes, a list's integers, a number's bits, or the bytes in a list of tensors.
   Ints words;
 
@@ -48,5 +49,13 @@ struct Work {
 
 // `outputs` is the number of elements in the first result.
 Work work_of(const OpDef& op, const Inputs& inputs, double outputs);
+
+// In bytes. A lookup reads only what it picks, and sparse inputs are left out.
+struct Traffic {
+  double read = 0;
+  double written = 0;
+};
+
+Traffic traffic_of(const OpDef& op, const Inputs& inputs, double result_bytes);
 
 }  // namespace rushlight::profiler

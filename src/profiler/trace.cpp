@@ -72,7 +72,7 @@ class Numbering {
 struct SiteFacts {
   int64_t group = -1;
   Work work;
-  double bytes_read = 0;
+  Traffic traffic = {};
 };
 
 SiteFacts facts_of(const Trace& trace, const Site& site, const Grouping& grouping,
@@ -81,8 +81,10 @@ SiteFacts facts_of(const Trace& trace, const Site& site, const Grouping& groupin
   std::string key;
   const auto add = [&](int64_t word) { key.append(reinterpret_cast<char*>(&word), sizeof(word)); };
   add(site.name);
-  for (const Input& input : trace.inputs_of(site)) {
-    facts.bytes_read += input.bytes();
+  const Inputs inputs = trace.inputs_of(site);
+  const auto result_bytes = static_cast<double>(site.bytes_written);
+  if (site.op) facts.traffic = traffic_of(*site.op, inputs, result_bytes);
+  for (const Input& input : inputs) {
     if (grouping.by_layout && input.type == ArgType::Tensor) {
       add(2 * static_cast<int>(input.dtype) + (input.contiguous ? 1 : 0));
     }
@@ -189,8 +191,8 @@ std::vector<Totals> summarize(const Trace& trace, const Grouping& grouping) {
     row.memory.self += trace.memory_of(i).self;
     row.work.flops += facts.work.flops;
     row.work.all_flops += facts.work.all_flops;
-    row.bytes_read += facts.bytes_read;
-    row.bytes_written += static_cast<double>(site.bytes_written);
+    row.bytes_read += facts.traffic.read;
+    row.bytes_written += facts.traffic.written;
   }
   return rows;
 }
