@@ -46,3 +46,26 @@ def test_error_functions_of_float64_are_right_to_the_last_bits(function, exact):
 def test_rows_of_float64(t, columns):
     x, weight = leaf(t, 3, columns) + 1e3, leaf(t, columns)
     return t.layer_norm(x, [columns], weight, weight), t.rms_norm(x, [columns], weight)
+
+
+def test_powers_of_float64_are_within_an_ulp():
+    random = np.random.default_rng(0)
+    bases = np.exp(random.uniform(-1, 1, 30_000) * random.choice([1e-3, 1, 30, 700], 30_000))
+    exponents = random.uniform(-1, 1, 30_000) * random.choice([1, 9, 300], 30_000)
+    edges = [0.0, -0.0, 1.0, -1.0, -2.0, 3.0, 0.5, 5e-324, 1e308, math.inf, -math.inf, math.nan]
+    grid = np.meshgrid(edges, edges)
+    bases, exponents = np.append(bases, grid[0]), np.append(exponents, grid[1])
+    with np.errstate(all="ignore"):
+        expected = (bases.astype(np.longdouble) ** exponents).astype(float)
+    result = rushlight.tensor(bases).pow(rushlight.tensor(exponents)).numpy()
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(result[~finite], expected[~finite])
+    np.testing.assert_array_max_ulp(result[finite], expected[finite], 1)
+
+
+def test_powers_of_float64_that_can_be_exact_are():
+    pairs = [(x, y) for x in range(1, 2000) for y in range(54) if x**y < 2**53]
+    bases, exponents = rushlight.tensor(pairs, dtype=rushlight.float64).t()
+    assert bases.pow(exponents).tolist() == [x**y for x, y in pairs]
+    roots = rushlight.arange(1, 1000, dtype=rushlight.float64)
+    assert roots.square().pow(1.5).tolist() == [x**3 for x in range(1, 1000)]

@@ -52,20 +52,26 @@ HWY_INLINE Doubles within(Doubles x, double limit, Doubles result) {
                         splat(std::numeric_limits<double>::quiet_NaN()));
 }
 
-HWY_NOINLINE Doubles replace_nans(Doubles x, Doubles result, double (*exact)(double)) {
+template <auto kExact, class... Inputs>
+HWY_NOINLINE Doubles replace_nans(Doubles result, Inputs... x) {
   std::array<double, kLanes> lanes;
   hn::StoreU(result, kTag, lanes.data());
   for (size_t i = 0; i < kLanes; ++i) {
-    if (std::isnan(lanes[i])) lanes[i] = exact(hn::ExtractLane(x, i));
+    if (std::isnan(lanes[i])) lanes[i] = kExact(hn::ExtractLane(x, i)...);
   }
   return hn::LoadU(kTag, lanes.data());
 }
 
+template <auto kUsual, auto kExact, class... Inputs>
+HWY_INLINE Doubles usual_or_exact(Inputs... x) {
+  if (kLanes == 1) return splat(kExact(hn::GetLane(x)...));
+  const Doubles result = kUsual(x...);
+  return hn::AllTrue(kTag, hn::Eq(result, result)) ? result : replace_nans<kExact>(result, x...);
+}
+
 template <Doubles (*kUsual)(Doubles), double (*kExact)(double)>
 HWY_INLINE Doubles completed(Doubles x) {
-  if (kLanes == 1) return splat(kExact(hn::GetLane(x)));
-  const Doubles result = kUsual(x);
-  return hn::AllTrue(kTag, hn::Eq(result, result)) ? result : replace_nans(x, result, kExact);
+  return usual_or_exact<kUsual, kExact>(x);
 }
 
 constexpr double inverse_factorial(int n) { return n < 2 ? 1 : inverse_factorial(n - 1) / n; }
@@ -88,16 +94,22 @@ struct ExpParts {
   Doubles excess;
 };
 
+// (exp(r) - 1 - r) / r^2
+HWY_INLINE Doubles exp_curve(Doubles r) {
+  return hn::MulAdd(series<inverse_factorial, 3, 13>(r * r), r,
+                    series<inverse_factorial, 2, 12>(r * r));
+}
+
+HWY_INLINE Doubles power_of_two(Doubles rounded) {
+  return from_bits(hn::ShiftLeft<52>(bits_of(rounded)) + bits_of(splat(1)));
+}
+
 HWY_INLINE ExpParts split_exp(Doubles x) {
   const Doubles rounded = hn::MulAdd(x, splat(std::numbers::log2e), splat(kRounder));
   const Doubles n = rounded - splat(kRounder);
   const Doubles r =
       hn::NegMulAdd(n, splat(kLn2Rest), hn::NegMulAdd(n, splat(std::numbers::ln2), x));
-  const Doubles square = r * r;
-  const Doubles curve = hn::MulAdd(series<inverse_factorial, 3, 13>(square), r,
-                                   series<inverse_factorial, 2, 12>(square));
-  return {from_bits(hn::ShiftLeft<52>(bits_of(rounded)) + bits_of(splat(1))),
-          hn::MulAdd(curve, square, r)};
+  return {power_of_two(rounded), hn::MulAdd(exp_curve(r), r * r, r)};
 }
 
 HWY_INLINE Doubles usual_exp(Doubles x) {
@@ -122,17 +134,84 @@ HWY_INLINE Doubles usual_sigmoid(Doubles x) {
 double exact_sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // x = 2^e (1 + f), and log(1 + f) = 2 atanh(s) with s = f / (2 + f), so that 2 s = f - s f.
-HWY_INLINE Doubles usual_log(Doubles x) {
+struct LogParts {
+  Doubles e;
+  Doubles f;
+  Doubles s;
+};
+
+// Zero, denormals, negatives, infinity and NaN all have an exponent beyond this.
+constexpr double kLargestExponent = 1021;
+
+HWY_INLINE LogParts split_log(Doubles x) {
   const Bits biased =
       hn::ShiftRight<52>(bits_of(x) + bits_of(splat(1)) - bits_of(splat(std::numbers::sqrt2 / 2)));
   const Doubles e = from_bits(biased + bits_of(splat(kRounder))) - splat(kRounder + 1023);
   const Doubles f =
       from_bits(bits_of(x) + bits_of(splat(1)) - hn::ShiftLeft<52>(biased)) - splat(1);
-  const Doubles s = f / (f + splat(2));
+  return {e, f, f / (f + splat(2))};
+}
+
+HWY_INLINE Doubles usual_log(Doubles x) {
+  const auto [e, f, s] = split_log(x);
   const Doubles shortfall = hn::NegMulAdd((s + s) * s, series<inverse, 3, 21>(s * s), f);
   const Doubles rest = hn::MulAdd(e, splat(kLn2Rest), hn::NegMulAdd(s, shortfall, f));
-  // Zero, denormals, negatives, infinity and NaN all have an exponent beyond this.
-  return within(e, 1021, hn::MulAdd(e, splat(std::numbers::ln2), rest));
+  return within(e, kLargestExponent, hn::MulAdd(e, splat(std::numbers::ln2), rest));
+}
+
+// high + low, for twice the precision.
+struct Pair {
+  Doubles high;
+  Doubles low;
+};
+
+// Exact if `a` is zero or the larger.
+HWY_INLINE Pair sum_of(Doubles a, Doubles b) {
+  const Doubles sum = a + b;
+  return {sum, a - sum + b};
+}
+
+HWY_INLINE Pair product_of(Doubles a, Doubles b) {
+  const Doubles product = a * b;
+  return {product, hn::MulSub(a, b, product)};
+}
+
+// Its error is about 2e-18.
+HWY_INLINE Pair precise_log(const LogParts& parts) {
+  const auto [e, f, s] = parts;
+  const Doubles twice = s + s;
+  // What the division lost of 2 s, times the slope of atanh.
+  const Doubles lost = hn::NegMulAdd(s, f, f - twice) * (splat(1) - s);
+  const Doubles slope = hn::MulAdd(s, s, splat(1));
+  const Doubles tail = hn::MulAdd(twice * (s * s), series<inverse, 3, 23>(s * s), lost * slope);
+  const Pair whole = product_of(e, splat(std::numbers::ln2));
+  const Pair head = sum_of(whole.high, twice);
+  return sum_of(head.high, tail + (head.low + hn::MulAdd(e, splat(kLn2Rest), whole.low)));
+}
+
+// Within an ulp, and exact where the result is a double, as 10^2 is.
+HWY_INLINE Doubles usual_pow(Doubles x, Doubles y) {
+  constexpr double kLargestPower = 8;
+  const LogParts parts = split_log(x);
+  const Pair logarithm = precise_log(parts);
+  const Pair power = product_of(logarithm.high, y);
+  const Doubles rounded = hn::MulAdd(power.high, splat(std::numbers::log2e), splat(kRounder));
+  const Doubles n = rounded - splat(kRounder);
+  const Doubles r = hn::NegMulAdd(n, splat(std::numbers::ln2), power.high);
+  const Doubles low = hn::NegMulAdd(n, splat(kLn2Rest), hn::MulAdd(logarithm.low, y, power.low));
+  const Pair line = sum_of(splat(1), r);
+  const Doubles bend = exp_curve(r) * (r * r);
+  const Doubles rest = bend + hn::MulAdd(low, line.high + bend, line.low);
+  const Doubles result = (line.high + rest) * power_of_two(rounded);
+  // The exponent magnifies the logarithm's error, which grows with s.
+  const Doubles risk = y * hn::MulAdd(magnitude(parts.s), splat(5), splat(0.01));
+  return within(parts.e, kLargestExponent,
+                within(risk, kLargestPower, within(power.high, 707, result)));
+}
+
+double exact_pow(double x, double y) { return std::pow(x, y); }
+HWY_INLINE Doubles raised(Doubles x, Doubles y) {
+  return usual_or_exact<usual_pow, exact_pow>(x, y);
 }
 
 HWY_INLINE Doubles usual_log1p(Doubles x) {
@@ -288,6 +367,7 @@ RUSHLIGHT_LOOP64(float64, double, floor, (completed<below, std::floor>), in[0])
 RUSHLIGHT_LOOP64(float64, double, ceil, (completed<above, std::ceil>), in[0])
 RUSHLIGHT_LOOP64(float64, double, trunc, (completed<inward, std::trunc>), in[0])
 RUSHLIGHT_LOOP64(float64, double, round, (completed<nearest, std::rint>), in[0])
+RUSHLIGHT_LOOP64(float64, double, pow, raised, in[0], in[1])
 RUSHLIGHT_LOOP64(float64, double, sqrt, root, in[0])
 RUSHLIGHT_LOOP64(float64, double, relu, rectified, in[0])
 RUSHLIGHT_LOOP64(float64, double, maximum, larger<Doubles>, in[0], in[1])

@@ -7,7 +7,7 @@ namespace rushlight::kernels {
 
 namespace float64 {
 using Loop = void(double* out, const double* const* in, int64_t n);
-Loop exp, expm1, log, log1p, tanh, sigmoid, sin, cos, erf, erfc, gelu;
+Loop exp, expm1, log, log1p, tanh, sigmoid, sin, cos, erf, erfc, gelu, pow;
 Loop sqrt, floor, ceil, trunc, round, relu, maximum, minimum, clamp;
 }  // namespace float64
 

@@ -69,7 +69,7 @@ void double_power_by_number(double* out, const double* const* in, int64_t count)
   if (exponent == -0.5) return each([](double x) { return 1 / std::sqrt(x); });
   if (exponent == -1) return each([](double x) { return 1 / x; });
   if (exponent == -2) return each([](double x) { return 1 / (x * x); });
-  each([&](double x) { return std::pow(x, exponent); });
+  kernels::float64::pow(out, in, count);
 }
 
 Tensor power_gradient(const Tensor& grad, const Tensor& base, const Scalar& exponent) {
@@ -203,7 +203,7 @@ const Op pow_op =
         .checks(refuse_bool)
         .costs(8)
         .simd<kernels::pow>()
-        .loops<double>([](double x, double y) { return std::pow(x, y); })
+        .simd<kernels::float64::pow>()
         .loops<int64_t>([](int64_t x, int64_t y) { return integer_power(x, y); })
         .loops<Complex128>([](Complex128 x, Complex128 y) { return complex_power(x, y); })
         .gradient("self", "grad, self, exponent",
