@@ -4,7 +4,7 @@
 #include <cctype>
 
 #include "autograd/history.h"
-#include "ops/ops.h"
+#include "ops/define.h"
 
 namespace rushlight::autograd {
 int64_t targets_among(const Gradient& gradient, uint32_t arguments) {
@@ -105,7 +105,8 @@ void OpNode::run_formula(const Gradient& gradient, uint32_t needed, Grads& grads
   };
   if (std::ranges::none_of(gradient.reads, is_given)) return;
   const auto given_or_zeros = [&](int64_t output) -> const Tensor& {
-    if (!grads[output].defined()) grads[output] = zeros_for(outputs()[output]);
+    const Spec& spec = outputs()[output];
+    if (!grads[output].defined()) grads[output] = broadcast_zeros(spec.sizes, spec.options());
     return grads[output];
   };
 

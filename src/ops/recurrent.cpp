@@ -1,5 +1,6 @@
 // Recurrent cells, and the layers that sweep them over padded or packed sequences.
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "ops/define.h"
@@ -123,11 +124,48 @@ struct Outcome {
   State state;
 };
 
+// Packing the weight takes about as long as one step. Tracers, transforms and other devices are
+// shown the steps.
+bool sweeps_at_once(const Tensor& rows, Ints sizes, const State& state, const Weights& weights) {
+  constexpr int64_t kLeastSteps = 4;
+  constexpr LayerSet kUnaffected = bit(Layer::Observers) | bit(Layer::Autograd);
+  const auto is_plain = [](const Tensor& x) {
+    return !x.defined() || (x.dtype() == DType::Float32 && (x.layers() & ~kUnaffected) == 0);
+  };
+  const auto fits = [&](const Tensor& bias) {
+    return !bias.defined() || bias.sizes() == Ints{weights.hidden.size(0)};
+  };
+  return state.cell.defined() && !weights.projection.defined() && sizes.size() >= kLeastSteps &&
+         sizes.back() == sizes[0] && state.cell.numel() > 0 &&
+         rows.size(0) == sizes.size() * sizes[0] && fits(weights.input_bias) &&
+         fits(weights.hidden_bias) &&
+         (thread_layers.included & ~thread_layers.excluded & ~kUnaffected) == 0 &&
+         std::ranges::all_of(std::array{rows, state.hidden, state.cell, weights.input,
+                                        weights.hidden, weights.input_bias, weights.hidden_bias},
+                             is_plain);
+}
+
+Outcome sweep_at_once(const Tensor& rows, int64_t steps, const State& state, const Weights& weights,
+                      bool reversed) {
+  const Tensor bias =
+      weights.input_bias.defined() ? weights.input_bias + weights.hidden_bias : Tensor();
+  const Tensor from_input = unflatten(linear(rows, weights.input, bias), 0, {steps, -1});
+  const auto [hiddens, cells, gates] =
+      _lstm_sweep(from_input, state.hidden, state.cell, weights.hidden, reversed);
+  const int64_t last = reversed ? 0 : steps - 1;
+  // Users change the output in place, as with dropout, and backward needs the states as they were.
+  return {flatten(hiddens.requires_grad() ? clone(hiddens) : hiddens, 0, 1),
+          {select(hiddens, 0, last), select(cells, 0, last)}};
+}
+
 // One layer in one direction. `sizes` counts the rows of each step.
 Outcome sweep(const Mode& mode, const Tensor& rows, Ints sizes, State state, const Weights& weights,
               bool reversed) {
   const int64_t batch = sizes[0];
   check_step(mode, batch, state, weights);
+  if (sweeps_at_once(rows, sizes, state, weights)) {
+    return sweep_at_once(rows, sizes.size(), state, weights, reversed);
+  }
   // Each step's output takes the place of its input.
   std::vector<Tensor> steps = split(linear(rows, weights.input, weights.input_bias), sizes);
   for (int64_t i = 0; i < sizes.size(); ++i) {
