@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "core/balancing.h"
+#include "core/interruption.h"
 #include "core/threads.h"
 
 namespace rushlight::kernels {
@@ -13,6 +15,7 @@ constexpr int64_t kBlockValues = 48 << 10;
 constexpr int64_t kMostRows = 32 * kTileRows;
 // With fewer rows than this each, threads also divide the columns.
 constexpr int64_t kRowsPerThread = 8 * kTileRows;
+constexpr int64_t kLeastPieceRows = 6 * kTileRows;
 constexpr int64_t kTermsPerThread = 1 << 17;
 
 struct Block {
@@ -53,6 +56,7 @@ void multiply_block(const Rows& a, Block rows, const PackedProduct& product, Blo
     p.epilogue = k == 0 ? whole : Epilogue{nullptr, p.c};
     p.epilogue.activation = is_last ? whole.activation : Activation{};
     multiply(p);
+    count_work(p.rows * p.cols * p.depth);
   }
 }
 
@@ -87,25 +91,37 @@ void multiply_packed(const Rows& rows, Span<PackedProduct> products) {
   const int64_t width = tiles<float>().width;
   const auto threads =
       static_cast<int64_t>(std::min<double>(terms / kTermsPerThread, num_threads()));
+  const auto multiply_part = [&](Block block, int64_t part, int64_t parts) {
+    const auto cols_of = [&](const PackedProduct& product) {
+      return part_of(product.b->cols(), width, part, parts);
+    };
+    for (int64_t i = 0; i < products.size(); ++i) {
+      const PackedProduct& next = products[(i + 1) % products.size()];
+      multiply_block(rows, block, products[i], cols_of(products[i]),
+                     next.b->panel(cols_of(next).first));
+    }
+  };
   int64_t down = ceil_div(rows.count, std::min(kMostRows, kBlockValues / depth_block(depth)));
-  int64_t across = 1;
   if (rows.count >= kRowsPerThread * threads) {
-    down = round_up(down, threads);
-  } else {
-    across = std::min(threads, ceil_div(cols, width));
-    down = std::min(std::max(down, threads / across), ceil_div(rows.count, kTileRows));
+    // The last block of each thread is in pieces, for a thread that is done early to take.
+    const int64_t blocks = ceil_div(down, threads);
+    const int64_t last_rows = rows.count / (blocks * threads);
+    const int64_t pieces = threads == 1 ? 1 : std::max<int64_t>(last_rows / kLeastPieceRows, 1);
+    return run_lanes(threads, blocks - 1 + pieces, [&](int64_t lane, int64_t i) {
+      const int64_t index = lane * blocks + std::min(i, blocks - 1);
+      Block block = part_of(rows.count, kTileRows, index, blocks * threads);
+      if (i >= blocks - 1) {
+        const Block piece = part_of(block.count, kTileRows, i - (blocks - 1), pieces);
+        block = {block.first + piece.first, piece.count};
+      }
+      multiply_part(block, 0, 1);
+    });
   }
+  const int64_t across = std::min(threads, ceil_div(cols, width));
+  down = std::min(std::max(down, threads / across), ceil_div(rows.count, kTileRows));
   run_ranges(down * across, down * across / threads, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      const Block block = part_of(rows.count, kTileRows, task % down, down);
-      const auto cols_of = [&](const PackedProduct& product) {
-        return part_of(product.b->cols(), width, task / down, across);
-      };
-      for (int64_t i = 0; i < products.size(); ++i) {
-        const PackedProduct& next = products[(i + 1) % products.size()];
-        multiply_block(rows, block, products[i], cols_of(products[i]),
-                       next.b->panel(cols_of(next).first));
-      }
+      multiply_part(part_of(rows.count, kTileRows, task % down, down), task / down, across);
     }
   });
 }
