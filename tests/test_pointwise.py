@@ -8,6 +8,7 @@ import torch
 
 import rushlight as rl
 import rushlight.nn.functional as F
+from tests.programs import agrees
 
 # Every 40,009th float32, and so all binades of both signs, denormals and NaNs.
 SWEEP = np.arange(0, 2**32, 40009, dtype=np.uint64).astype(np.uint32).view(np.float32)
@@ -166,3 +167,12 @@ def test_absurd_degrees_do_not_hang():
     assert abs(rl.special.chebyshev_polynomial_t(x, 10**18).item()) <= 1
     with pytest.raises(RuntimeError, match="too high"):
         rl.special.legendre_polynomial_p(x, 10**18)
+
+
+@pytest.mark.parametrize("bounds", [(-1, 1), (2, -1), (float("nan"), 1), (0, float("nan"))])
+@agrees
+def test_long_runs_are_clamped_between_numbers(t, bounds):
+    x = t.linspace(-3, 3, 5 * 67).view(5, 67)
+    x[:, ::11] = t.tensor([float("nan"), float("inf"), -float("inf"), 0, -0.0])[:, None]
+    runs = x, x.t(), x[:, 1:], x.half()
+    return [run.clamp(*bounds) for run in runs], x.clone().clamp_(*bounds), t.nn.functional.relu6(x)

@@ -72,6 +72,17 @@ void run_arithmetic(Arithmetic operation, float* out, const Plane& a, const Plan
   }
 }
 
+void run_clamp(float* out, const float* in, float low, float high, int64_t count) {
+  const Floats least = splat(low);
+  const Floats most = splat(high);
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes)
+    store(out + i, at_most(at_least(load(in + i), least), most));
+  if (const int64_t rest = count - i; kLanes > 1 && rest > 0) {
+    store_partial(out + i, at_most(at_least(load_partial(in + i, rest), least), most), rest);
+  }
+}
+
 }  // namespace
 }  // namespace rushlight::kernels::HWY_NAMESPACE::simd
 HWY_AFTER_NAMESPACE();
@@ -82,6 +93,10 @@ namespace rushlight::kernels {
 void arithmetic(Arithmetic operation, float* out, const Plane& a, const Plane& b, float alpha,
                 int64_t rows, int64_t columns) {
   RUSHLIGHT_DISPATCH(simd::run_arithmetic)(operation, out, a, b, alpha, rows, columns);
+}
+
+void clamp_to_numbers(float* out, const float* in, float low, float high, int64_t count) {
+  RUSHLIGHT_DISPATCH(simd::run_clamp)(out, in, low, high, count);
 }
 
 }  // namespace rushlight::kernels

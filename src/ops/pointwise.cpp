@@ -1,6 +1,7 @@
 #include "ops/pointwise.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "core/overlap.h"
@@ -32,6 +33,8 @@ struct Call : PointwiseTypes {
   };
   std::array<Element, kMaxOperands> constants;
   std::optional<kernels::Arithmetic> arithmetic;
+  // It holds float32 values between two constants.
+  bool clamps = false;
 };
 
 // Runs a call's loop over blocks. Whatever is not packed in the compute dtype goes through a tile.
@@ -40,7 +43,7 @@ class TileRunner {
   explicit TileRunner(const Call& call) : call_(call) {}
 
   void run(const Block& block) {
-    if (call_.arithmetic && run_arithmetic(block)) return;
+    if ((call_.arithmetic && run_arithmetic(block)) || (call_.clamps && run_clamp(block))) return;
     const int64_t capacity = kTileBytes >> std::countr_zero<uint64_t>(size_of(call_.compute));
     if (block.rows * block.columns <= capacity && (block.rows == 1 || is_narrow(block))) {
       return run_tile(block, 0, 0, block.rows, block.columns);
@@ -91,6 +94,22 @@ class TileRunner {
     const float alpha = call_.operand_count > 2 ? *reinterpret_cast<float*>(constant(2)) : 1;
     kernels::arithmetic(*call_.arithmetic, reinterpret_cast<float*>(out.data), in[0], in[1], alpha,
                         block.rows, block.columns);
+    return true;
+  }
+
+  // Reading the bounds from tiles would take as long as the rest of the work.
+  bool run_clamp(const Block& block) const {
+    const float low = *reinterpret_cast<const float*>(call_.constants[1].bytes.data());
+    const float high = *reinterpret_cast<const float*>(call_.constants[2].bytes.data());
+    const Plane& out = block.planes[0];
+    const Plane& in = block.planes[1];
+    if (std::isunordered(low, high) || !is_packed(out, DType::Float32, block.rows, block.columns) ||
+        !is_packed(in, DType::Float32, block.rows, block.columns)) {
+      return false;
+    }
+    kernels::clamp_to_numbers(reinterpret_cast<float*>(out.data),
+                              reinterpret_cast<const float*>(in.data), low, high,
+                              block.rows * block.columns);
     return true;
   }
 
@@ -372,8 +391,11 @@ Tensor run_pointwise(const OpDef& op, Args args, const Tensor& out, Form form) {
   }
 
   if (result.has_data()) {
-    if (result.numel() >= kLeastDirectRow && call.compute == DType::Float32)
+    if (result.numel() >= kLeastDirectRow && call.compute == DType::Float32) {
       call.arithmetic = arithmetic_of(op);
+      call.clamps = call.constant == 0b110 &&
+                    (op.schema.name == "_clamp_between" || op.schema.name == "hardtanh");
+    }
     (inputs.flat ? run_flat : run_strided)(call, result, inputs.varying, grain_for(rule.cost));
   }
   return result;
