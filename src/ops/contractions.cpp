@@ -152,8 +152,10 @@ Tensor bilinear_form(const Tensor& input1, const Tensor& input2, const Tensor& w
         "expected a bias with one value for each of {} outputs", weight.size(0));
   // A few outputs at a time, as each takes as much memory on the way as the first input.
   constexpr int64_t kMostValues = 1 << 22;
+  const bool is_empty = input1.numel() == 0 || weight.numel() == 0;
+  const int64_t step = is_empty ? weight.size(0) : kMostValues / input1.numel() + 1;
   std::vector<Tensor> parts;
-  for (const Tensor& part : split(weight, kMostValues / (input1.numel() + 1) + 1)) {
+  for (const Tensor& part : split(weight, step)) {
     const Tensor halfway = view(linear(input2, flatten(part, 0, 1)),
                                 joined(input1.sizes().drop_last(), part.sizes().first(2)));
     parts.push_back(squeeze(matmul(halfway, unsqueeze(input1, -1)), -1));

@@ -1,6 +1,7 @@
 // The error function, the gamma function and their relatives.
 #include "kernels/special.h"
 
+#include <algorithm>
 #include <limits>
 #include <numbers>
 
@@ -163,9 +164,15 @@ const Op mvlgamma_op =
                 check(p >= 1, "the dimension p must be at least 1, but got {}", p);
                 check(self.dtype() != DType::Bool, "expected numbers, but got a bool tensor");
                 Tensor total = lgamma(self);
-                for (int64_t k = 1; k < p; ++k) {
+                // One term at a time saves memory, but all at once refuses a hopeless p.
+                constexpr int64_t kMostSteps = 256;
+                for (int64_t k = 1; k < std::min(p, kMostSteps); ++k) {
                   poll_interrupt();
                   total = total + lgamma(self - static_cast<double>(k) / 2);
+                }
+                if (p > kMostSteps) {
+                  const Tensor halves = arange(kMostSteps, p, 1, total.options()) / 2;
+                  total = total + sum(lgamma(unsqueeze(self, -1) - halves), -1);
                 }
                 const auto size = static_cast<double>(p);
                 return total + size * (size - 1) / 4 * std::log(std::numbers::pi);

@@ -2,13 +2,14 @@
 
     python -m tests.ops.sweep [--share FRACTION] [WORD ...]
 
-Each sample of the table is called with one argument replaced at a time. Raising is fine. A call
-runs in a forked child, under a cap on memory and on time.
+It starts from valid calls: the table's samples, and some for each overload in torch.ops.aten. It
+replaces one argument at a time, two at a time, and all together. Raising is fine. The calls run in
+forked children, under a cap on memory and on time.
 """
 
 import argparse
 import contextlib
-import math
+import functools
 import mmap
 import os
 import random
@@ -16,113 +17,150 @@ import resource
 import signal
 import struct
 import sys
+import time
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import rushlight
-from tests.ops import table
-from tests.ops.checks import function_of
-from tests.ops.compare import flatten
+from tests.ops import awkward, overloads, table
+from tests.ops.checks import function_of, tensors_in
 from tests.ops.inputs import Call, first_cases
+from tests.programs import SANITIZER
 
-SECONDS_PER_CALL = 5
+CPU_SECONDS_PER_CALL = 30 if SANITIZER else 5
+# A deadlock uses no CPU.
+WALL_SECONDS_PER_CALL = 300
 SPARE_MEMORY = 1 << 30
 # Larger results are left alone: reading a broadcast one would take as long as the user asked for.
 READ_ELEMENTS = 1 << 16
-
-INTS = [0, -1, 1, -9, 65, 2**31, 2**40, 2**62, 2**63 - 1, -(2**63)]
-FLOATS = [0.0, -1.0, 1e300, -1e300, 1e-320, math.inf, math.nan]
-
-
-def filled(value):
-    return lambda x, others: rushlight.full_like(x, value)
+PAIRS_PER_CALL = 40
+# Numbers of iterations, of which a huge one rightly takes as long as it says.
+COUNTS_OF_STEPS = {("linalg/svd_lowrank", 2)}
 
 
-def resized(dim, size):
-    return lambda x, others: x.new_ones(
-        [size if d == dim % x.dim() else n for d, n in enumerate(x.shape)]
+@dataclass
+class Subject:
+    """A valid call. `arguments()` makes a new dict of its arguments, which `run` takes."""
+
+    name: str
+    arguments: Callable
+    run: Callable
+    # The schema's type for each argument that is to be changed, or None for all of them.
+    types: dict | None = None
+
+
+def table_subject(case):
+    def arguments():
+        call = Call(case, rushlight, requires_grad=True)
+        return dict(enumerate(call.args)) | call.kwargs
+
+    def run(given):
+        args = [given.pop(at) for at in range(len(case.sample.args))]
+        return function_of(case.op)(rushlight, *args, **given)
+
+    return Subject(f"{case.op.family}/{case}", arguments, run)
+
+
+def described(value):
+    if isinstance(value, rushlight.Tensor):
+        layout = "" if value.layout == rushlight.strided else f" {value.layout}"
+        return f"{value.dtype}{[*value.shape]}{layout}".replace("torch.", "")
+    return f"[{', '.join(map(described, value))}]" if type(value) is list else repr(value)
+
+
+def overload_subject(overload, arguments):
+    parameters = overload._schema.arguments
+    outputs = [each for each in parameters if each.is_out]
+    return Subject(
+        f"{overload}({', '.join(map(described, arguments.values()))})",
+        functools.partial(overloads.copy_of, arguments),
+        functools.partial(overloads.call, overload),
+        {each.name: each.type_text for each in outputs or parameters},
     )
 
 
-TENSORS = {
-    "empty": lambda x, others: x.new_ones(0),
-    "empty first": resized(0, 0),
-    "empty last": resized(-1, 0),
-    "one first": resized(0, 1),
-    "longer last": resized(-1, 41),
-    "no dimensions": lambda x, others: x.new_ones(()),
-    "one more dimension": lambda x, others: x[None],
-    "one less dimension": lambda x, others: x[0],
-    "70 dimensions": lambda x, others: x.view([1] * 70 + [*x.shape]),
-    "huge and empty": lambda x, others: x.new_ones([0] + [2**40] * (x.dim() - 1)),
-    "overlapping": lambda x, others: x.new_ones(()).expand(x.shape),
-    "another argument": lambda x, others: next(other for other in others if other is not x),
-    "NaN": filled(math.nan),
-    "infinite": filled(math.inf),
-    "negative": filled(-7),
-    "zero": filled(0),
-    "out of range": filled(2**31 - 1),
-    "far out of range": filled(2**62),
-    "least": filled(-(2**63)),
-    "bool": lambda x, others: x.bool(),
-    "double": lambda x, others: x.double(),
-    "int32": lambda x, others: x.int(),
-    "complex": lambda x, others: x.cfloat(),
-    "meta": lambda x, others: x.to("meta"),
-    "sparse": lambda x, others: x.to_sparse(),
-}
+def all_subjects(ops):
+    for op in ops:
+        yield from map(table_subject, first_cases(op, op.samples))
+    for overload, calls in overloads.valid_calls(ops).items():
+        if not calls:
+            raise LookupError(f"tests/ops/overloads.py needs a valid call of {overload._schema}")
+        yield from (overload_subject(overload, arguments) for arguments in calls)
+        if with_out := overloads.out_call(overload, calls[0]):
+            yield overload_subject(*with_out)
 
 
-def changes(value):
-    """Pairs of a label and a function from this argument, and the call's tensors, to another."""
-    if isinstance(value, table.T):
-        yield from TENSORS.items()
-    elif type(value) in (int, float):
-        for other in INTS if type(value) is int else FLOATS:
-            yield repr(other), lambda *_, other=other: other
-    elif type(value) in (list, tuple):
-        yield "no items", lambda items, _: items[:0]
-        yield "twice the items", lambda items, _: items * 2
-        for at in {0, len(value) - 1} if value else ():
-            for label, change in changes(value[at]):
-
-                def with_item(items, others, at=at, change=change):
-                    return type(items)([*items[:at], change(items[at], others), *items[at + 1 :]])
-
-                yield f"item {at}: {label}", with_item
-
-
-def attempts_of(op):
-    return [
-        (case, key, label, change)
-        for case in first_cases(op, op.samples)
-        for key, value in (*enumerate(case.sample.args), *case.sample.kwargs.items())
-        for label, change in changes(value)
-    ]
+def attempts_on(subject):
+    """Each is the subject and its edits: the keys of some arguments, a label and a change."""
+    arguments = subject.arguments()
+    edits = []
+    for key in subject.types or arguments:
+        if (subject.name.partition("(")[0], key) in COUNTS_OF_STEPS:
+            continue
+        changes = dict(awkward.changes(arguments[key]))
+        changes |= awkward.changes_of_type(subject.types[key]) if subject.types else ()
+        edits += [((key,), label, change) for label, change in changes.items()]
+    attempts = [(subject, edit) for edit in edits]
+    if subject.types is None or len(subject.types) == len(arguments):
+        attempts += [(subject, (None, *each)) for each in awkward.changes_of_all(arguments)]
+    if subject.types and edits:
+        chance = random.Random(subject.name)
+        pairs = (chance.choices(edits, k=2) for _ in range(PAIRS_PER_CALL))
+        attempts += [(subject, one, other) for one, other in pairs if one[0] != other[0]]
+    return attempts
 
 
-def attempt(case, key, change):
-    call = Call(case, rushlight, requires_grad=True)
-    call.args = list(call.args)
-    holder = call.args if isinstance(key, int) else call.kwargs
-    holder[key] = change(holder[key], call.leaves)
-    for result in flatten(call.run(function_of(case.op))):
-        if isinstance(result, rushlight.Tensor) and result.numel() < READ_ELEMENTS:
+def text_of(subject, *edits):
+    parts = (f"argument {keys[0]} as {to}" if keys else f"all as {to}" for keys, to, _ in edits)
+    return f"{subject.name}, with {' and '.join(parts)}"
+
+
+def attempt(subject, *edits):
+    arguments = subject.arguments()
+    tensors = awkward.tensors_in(arguments)
+    for keys, _, change in edits:
+        for key in keys or arguments:
+            arguments[key] = change(arguments[key], tensors)
+    for result in tensors_in(rushlight, subject.run(arguments)):
+        if result.numel() < READ_ELEMENTS:
             result = result.to_dense().clone()
             if result.requires_grad:
                 result.backward(rushlight.ones_like(result), retain_graph=True)
 
 
+def memory_of(process):
+    """The bytes of its addresses, and those of its resident pages."""
+    pages = Path(f"/proc/{process}/statm").read_text().split()
+    return int(pages[0]) * mmap.PAGESIZE, int(pages[1]) * mmap.PAGESIZE
+
+
 def run_from(attempts, start, progress):
-    # A sanitizer reserves terabytes of addresses, and has a cap of its own.
-    if "ASAN_OPTIONS" not in os.environ:
-        pages = int(Path("/proc/self/statm").read_text().split()[0])
-        resource.setrlimit(resource.RLIMIT_AS, (pages * mmap.PAGESIZE + SPARE_MEMORY,) * 2)
-    for index, (case, key, _, change) in enumerate(attempts[start:], start):
+    if not SANITIZER:
+        resource.setrlimit(resource.RLIMIT_AS, (memory_of("self")[0] + SPARE_MEMORY,) * 2)
+    for index in range(start, len(attempts)):
         struct.pack_into("q", progress, 0, index)
-        signal.setitimer(signal.ITIMER_PROF, SECONDS_PER_CALL)
+        signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS_PER_CALL)
         with contextlib.suppress(Exception):
-            attempt(case, key, change)
+            attempt(*attempts[index])
+
+
+def outcome_of(child, progress):
+    """Waits for the child. A sanitizer cannot run under RLIMIT_AS, so its memory is watched."""
+    most = memory_of("self")[1] + 2 * SPARE_MEMORY
+    place, since = progress[:], time.monotonic()
+    while not (ended := os.waitpid(child, os.WNOHANG))[0]:
+        time.sleep(0.02)
+        if place != progress[:]:
+            place, since = progress[:], time.monotonic()
+        is_stuck = time.monotonic() - since > WALL_SECONDS_PER_CALL
+        if is_stuck or memory_of(child)[1] > most:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+            return "hangs" if is_stuck else "runs out of memory"
+    status = os.waitstatus_to_exitcode(ended[1])
+    return {0: "finishes", -signal.SIGPROF: "hangs"}.get(status, f"ends with status {status}")
 
 
 def faults_among(attempts):
@@ -131,26 +169,30 @@ def faults_among(attempts):
         if (child := os.fork()) == 0:
             run_from(attempts, start, progress)
             os._exit(0)
-        if (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])) == 0:
+        if (outcome := outcome_of(child, progress)) == "finishes":
             return
         (index,) = struct.unpack_from("q", progress)
-        case, key, label, _ = attempts[index]
-        how = "hangs" if status == -signal.SIGPROF else f"ends with status {status}"
-        yield f"{how}: {case}, with argument {key} as {label}"
+        if outcome != "runs out of memory":
+            yield f"{outcome}: {text_of(*attempts[index])}"
         start = index + 1
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "words", nargs="*", metavar="WORD", help="part of an operator's family/name"
+        "words", nargs="*", metavar="WORD", help="part of a family/name, or of an aten.name"
     )
     parser.add_argument("--share", type=float, default=1, help="how much of the sweep to run")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    ops = [op for op in table.load()[0] if any(word in str(op) for word in options.words or [""])]
     chance = random.Random(0)
-    attempts = [each for op in ops for each in attempts_of(op) if chance.random() < options.share]
+    attempts = [
+        each
+        for subject in all_subjects(table.load()[0])
+        if any(word in subject.name for word in options.words or [""])
+        for each in attempts_on(subject)
+        if chance.random() < options.share
+    ]
     faults = 0
     for fault in faults_among(attempts):
         print(fault, flush=True)

@@ -4,9 +4,13 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
-from tests.ops import sweep, table
+import pytest
+
+import rushlight
+from tests.ops import sweep
 
 
 def test_the_sweep_finds_nothing(request):
@@ -16,14 +20,53 @@ def test_the_sweep_finds_nothing(request):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_sweep_reports_a_crash_and_goes_on():
-    def fragile(lib, number):
-        if number < 0:
-            os.kill(os.getpid(), signal.SIGKILL)
+def crash():
+    os.kill(os.getpid(), signal.SIGKILL)
 
-    attempts = sweep.attempts_of(table.Op("fragile", [table.S(3)], call=fragile))
-    assert [fault.rpartition(" ")[2] for fault in sweep.faults_among(attempts)] == [
-        "-1",
-        "-9",
-        str(-(2**63)),
-    ]
+
+def spin():
+    while True:
+        pass
+
+
+@pytest.mark.parametrize(
+    ("fault", "limit", "words"),
+    [
+        (crash, None, "ends with status -9"),
+        (spin, "CPU_SECONDS_PER_CALL", "hangs"),
+        (lambda: time.sleep(1000), "WALL_SECONDS_PER_CALL", "hangs"),
+    ],
+)
+def test_the_sweep_reports_a_fault_and_goes_on(fault, limit, words, monkeypatch):
+    def fragile(arguments):
+        if arguments["count"] in (-1, -9):
+            fault()
+
+    if limit:
+        monkeypatch.setattr(sweep, limit, 0.2 if fault is spin else 2)
+    attempts = sweep.attempts_on(sweep.Subject("fragile", lambda: {"count": 3}, fragile))
+    expected = {f"{words}: fragile, with argument count as {count}" for count in (-1, -9)}
+    assert set(sweep.faults_among(attempts)) >= expected
+
+
+def grid_sample_of_order(order):
+    images, grid = rushlight.ones(1, 1, 2, 2), rushlight.ones(1, 1, 1, 2)
+    return rushlight.ops.aten._grid_sample(images, grid, [2, 2], 0, 0, False, [order, 0], False)
+
+
+REFUSALS = {
+    "expected orders from 0 to 64": lambda t: grid_sample_of_order(2**40),
+    "expected a sparse layout": lambda t: t.ops.aten._sparse_empty([1], layout=t.strided),
+    "out of memory": lambda t: t.mvlgamma(t.ones(3), 2**50),
+}
+
+
+@pytest.mark.parametrize("words", REFUSALS)
+def test_what_the_sweep_once_found_is_refused_by_name(words):
+    with pytest.raises(RuntimeError, match=words):
+        REFUSALS[words](rushlight)
+
+
+def test_an_empty_bilinear_takes_no_time_for_each_output():
+    empty = rushlight.ones(0, 0)
+    assert rushlight.bilinear(empty, empty, rushlight.ones(2**60, 0, 0)).shape == (0, 2**60)

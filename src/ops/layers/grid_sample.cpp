@@ -8,6 +8,7 @@ namespace rushlight {
 namespace {
 
 constexpr int64_t kLargestFloat32Area = int64_t{1} << 24;
+constexpr int64_t kHighestOrder = 64;
 
 kernels::GridSampling describe(const Tensor& self, const Tensor& grid, Ints image_size,
                                int64_t filter, int64_t padding, bool align_corners, Ints orders) {
@@ -33,6 +34,10 @@ kernels::GridSampling describe(const Tensor& self, const Tensor& grid, Ints imag
                                  align_corners};
   check(axes == 2 || sampling.filter != kernels::GridFilter::Cubic,
         "bicubic sampling needs an input of 4 dimensions");
+  for (const int64_t order : orders) {
+    check(order >= 0 && order <= kHighestOrder, "expected orders from 0 to {}, but got {}",
+          kHighestOrder, orders);
+  }
   std::reverse_copy(image_size.begin(), image_size.end(), sampling.sizes.begin());
   std::copy(orders.begin(), orders.end(), sampling.orders.begin());
   return sampling;

@@ -44,6 +44,7 @@ double slope_of(Complex128 expansion, double log_factor_slope) {
 
 double gamma_slope(double shape, double x) {
   if (x == 0) return 0;
+  if (shape < 0) return std::nan("");
   if (shape >= kLeastAsymptoticShape) {
     const double excess = x / shape - 1;
     return excess == 0 ? 1 : (1 + excess) * std::log1p(excess) / excess;

@@ -175,6 +175,7 @@ Tensor assemble(const Parts& parts) {
 
 Tensor without_entries(Ints sizes, int64_t dense_dims, const Format& format,
                        const Options& options) {
+  check(format.layout != Layout::Strided, "expected a sparse layout, but got {}", format.layout);
   const int64_t indexed = sizes.size() - dense_dims;
   check(dense_dims >= 0 && indexed >= (is_compressed(format.layout) ? 2 : 0),
         "the size {} has too few dimensions for {} with {} dense ones", sizes, format.layout,

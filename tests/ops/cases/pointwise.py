@@ -236,7 +236,14 @@ for name in ("polygamma", "special.polygamma"):
     op(name, *orders, S(2, T(values=[-2.5, -0.25])), errors=[S(-1, T(3))], without="method inplace")
 op("Tensor.polygamma", S(T(9, low=0.1), 2))
 op("Tensor.polygamma_", S(T(9, low=0.1), 2), without="gradient")
-op("mvlgamma", S(T(9, low=2), 3), S(T(low=1), 1), dtypes=REAL, errors=[S(T(3), 0)])
+op(
+    "mvlgamma",
+    S(T(9, low=2), 3),
+    S(T(low=1), 1),
+    S(T(3, low=160), 300).only("float64"),
+    dtypes=REAL,
+    errors=[S(T(3), 0)],
+)
 GAMMA = {"left": {"low": 0.1, "high": 30}, "right": {"low": 0.1, "high": 30}, "tolerance": 4}
 binary("igamma igammac", edges=[0.0, 1.0, -1.0, inf], dtypes=FLOATING, without="gradient", **GAMMA)
 for name in ("igamma", "igammac", "special.zeta"):
