@@ -94,7 +94,7 @@ def _rebuild_device_tensor_from_cpu_tensor(
     data: Tensor, dtype: rushlight.dtype, device: object, requires_grad: bool
 ) -> Tensor:
     """For devices whose memory PyTorch cannot save, such as XLA's. The tensor stays on the CPU."""
-    return data.to(dtype).requires_grad_(requires_grad)
+    return data.to(dtype=dtype).requires_grad_(requires_grad)
 
 
 def _rebuild_device_tensor_from_numpy(

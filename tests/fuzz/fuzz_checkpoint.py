@@ -39,4 +39,4 @@ def fuzz(data: bytes) -> None:
 
 
 if __name__ == "__main__":
-    harness.run(fuzz, [harness.PICKLE_PIECE, rb"c[\w.]+\n\w+\n", rb"h.|K.|J....|N"])
+    harness.run(fuzz, harness.PICKLE_PIECES)

@@ -1,5 +1,6 @@
 """What the Python fuzzers share. An exception that leaves a fuzzer is a finding."""
 
+import pickle
 import random
 import re
 import signal
@@ -11,14 +12,30 @@ from typing import Any
 import atheris
 
 import rushlight
+from rushlight.serialization import policy
 
 # Of processor time, so that a busy machine reports no hangs.
 SECONDS_PER_INPUT = 20
 MOST_TOUCHED = 4096
-# Of a pickle: a global, a short string, a use of the memo, a number, or an opcode without argument.
-PICKLE_PIECE = (
-    rb"c[\w.]+\n\w+\n|X.\0\0\0[\w.]*?(?=[q\x94])|[hqK].|M..|J....|[()\]}NQRabestu\x85-\x89]"
-)
+
+# Patterns for the pieces of an input, each with replacements that the seeds may lack.
+Pieces = dict[bytes, list[bytes]]
+
+_GLOBALS = [
+    b"c%b\n%b\n" % tuple(name.encode().rsplit(b".", 1)) for name in policy.allowed_globals()
+]
+_VALUES = [
+    *(
+        pickle.dumps(value, 2)[2:-1]
+        for value in (None, True, -1, 2**40, 2**63, 1e300, "", "meta", (), (2**40,), [[]], {"a": 1})
+    ),
+    *(b"h%c" % index for index in range(24)),
+]
+PICKLE_PIECES: Pieces = {
+    rb"c[\w.]+\n\w+\n": _GLOBALS,
+    rb"X.\0\0\0[\w.]*?(?=[q\x94])|[hK].|M..|J....|[N\x88\x89]": _VALUES + _GLOBALS[::8],
+    rb"q.|[()\]}NQRabestu\x81\x85-\x89]": [b"%c" % code for code in b"02Rbs\x81\x8f\x90\x91\x92"],
+}
 
 
 class HangError(BaseException):
@@ -47,23 +64,26 @@ def touch(tensor: rushlight.Tensor) -> None:
         (tensor.dequantize() if tensor.is_quantized else tensor.to_dense()).clone()
 
 
-def _mutator(patterns: list[bytes]) -> Callable[[bytes, int, int], bytes]:
+def _mutator(kinds: Pieces) -> Callable[[bytes, int, int], bytes]:
     """Mostly replaces a piece by another that matches the same pattern, or adds or drops one."""
-    compiled = [re.compile(pattern, re.DOTALL) for pattern in patterns]
+    compiled = [(re.compile(pattern, re.DOTALL), others) for pattern, others in kinds.items()]
 
     def mutate(data: bytes, room: int, seed: int) -> bytes:
         draw = random.Random(seed)
-        pieces = list(draw.choice(compiled).finditer(data))
+        pattern, others = draw.choice(compiled)
+        pieces = list(pattern.finditer(data))
         if not pieces or draw.random() < 0.25:
             return atheris.Mutate(data, room)
         old, new = draw.choice(pieces), draw.choice(pieces)[0]
+        if others and draw.random() < 0.5:
+            new = draw.choice(others)
         new = draw.choices([new, new + old[0], b""], [6, 1, 1])[0]
         return (data[: old.start()] + new + data[old.end() :])[:room]
 
     return mutate
 
 
-def run(fuzz: Callable[[bytes], None], patterns: list[bytes]) -> None:
+def run(fuzz: Callable[[bytes], None], pieces: Pieces) -> None:
     def hang(*_: object) -> None:
         raise HangError
 
@@ -75,5 +95,5 @@ def run(fuzz: Callable[[bytes], None], patterns: list[bytes]) -> None:
     warnings.simplefilter("ignore")
     rushlight.set_num_threads(1)
     signal.signal(signal.SIGPROF, hang)
-    atheris.Setup(sys.argv, timed, custom_mutator=_mutator(patterns))
+    atheris.Setup(sys.argv, timed, custom_mutator=_mutator(pieces))
     atheris.Fuzz()

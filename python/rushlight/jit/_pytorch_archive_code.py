@@ -30,7 +30,7 @@ from rushlight.jit._script import (
 from rushlight.jit._script.compiler import Compiler
 from rushlight.jit._script.routines import Compiled
 from rushlight.jit._script.source import Definition, ScriptError, Source, Steps, UnsupportedError
-from rushlight.jit._script.terms import UNSET, Handler, Namespace
+from rushlight.jit._script.terms import UNSET, Handler, Namespace, Unreachable
 from rushlight.jit._script.types import TENSOR, Type
 
 _NO_FUNCTION = ast.parse("lambda: 0", mode="eval").body
@@ -296,7 +296,10 @@ class Program:
 
     def literal(self, source: Source, node: ast.expr) -> Any:
         c = Compiler(self.definition(source, _NO_FUNCTION), self.named)
-        return known.python_value(expressions.evaluate(c, node))
+        try:
+            return known.python_value(expressions.evaluate(c, node))
+        except Unreachable:
+            raise ScriptError("computing this constant raises").locate(source, node) from None
 
     def _call(self, c: Compiler, definition: Definition, /, *args: Any, **kwargs: Any) -> Any:
         return self.compiled(definition).call(c, args, kwargs)

@@ -10,7 +10,17 @@ from typing import Any
 
 from rushlight import _utils
 from rushlight._C import Tensor, _io
+from rushlight.nn.parameter import Parameter
 from rushlight.storage import is_storage, untyped
+
+_VIEWS = _utils._rebuild_tensor, _utils._rebuild_tensor_v2, _utils._rebuild_tensor_v3
+_SHARE_FIRST_ARGUMENT = (
+    *_VIEWS,
+    _utils._rebuild_qtensor,
+    _utils._rebuild_parameter,
+    _utils._rebuild_parameter_with_state,
+    Parameter,
+)
 
 
 def _count(*sizes_and_strides: Any) -> int:
@@ -27,42 +37,42 @@ def _in_view(storage: Any, size: Any, stride: Any) -> int:
 
 
 def _in_tensors(value: Any) -> int:
-    pending, count = [value], 0
+    pending, count, has_data = [value], 0, False
     while pending:
         part = pending.pop()
         if isinstance(part, Tensor):
-            count += 0 if part.is_meta else max([part.numel(), *part.shape])
-        elif is_storage(part):
-            count += untyped(part).nbytes()
+            count += max([part.numel(), *part.shape])
+            has_data |= not part.is_meta
         elif isinstance(part, list | tuple | set | frozenset | dict):
             pending += dict.items(part) if isinstance(part, dict) else part
-    return count
+        elif is_storage(part):
+            count += untyped(part).nbytes()
+            has_data = True
+    # Beside a tensor with data, one on the meta device may be given memory.
+    return count if has_data else 0
 
 
-def elements_in_call(function: Any, arguments: tuple[Any, ...]) -> int:
-    """The plain data among the arguments must have been paid for, since this walks it."""
+def _in_result(function: Any, arguments: tuple[Any, ...]) -> int:
     match function, arguments:
         case _utils._rebuild_tensor_v2, [storage, _, size, stride, _, _, flags] if flags:
             return _in_view(storage, size, stride)
         case _utils._rebuild_tensor_v3, [storage, _, size, stride, _, _, _, flags] if flags:
             return _in_view(storage, size, stride)
-        case _utils._rebuild_qtensor, [storage, _, size, stride, parameters, *_]:
-            return _in_view(storage, size, stride) + _in_tensors(parameters)
+        case _utils._rebuild_qtensor, [storage, _, size, stride, *_]:
+            return _in_view(storage, size, stride)
         case _utils._rebuild_sparse_tensor, [_, parts]:
             if type(parts) is not tuple:
                 raise TypeError("expected the parts of a sparse tensor in a tuple")
             _count(parts[3] if isinstance(parts[2], Tensor) else parts[2])
-            return _in_tensors(parts)
-        case _utils._rebuild_device_tensor_from_cpu_tensor, _:
-            return _in_tensors(arguments)
         case _utils._rebuild_meta_tensor_no_storage, [_, size, stride, *_]:
             _count(size, stride)
-        case (
-            _utils._rebuild_tensor
-            | _utils._rebuild_tensor_v2
-            | _utils._rebuild_tensor_v3
-            | _utils._rebuild_wrapper_subclass,
-            [_, _, size, stride, *_],
-        ):
+        case _, [_, _, size, stride, *_] if function in (*_VIEWS, _utils._rebuild_wrapper_subclass):
             _count(size, stride)
     return 0
+
+
+def elements_in_call(function: Any, arguments: tuple[Any, ...]) -> int:
+    """The plain data among the arguments must have been paid for, since this walks it."""
+    # Any other tensor may be copied, checked, or printed in an error.
+    unread = 1 if function in _SHARE_FIRST_ARGUMENT else 0
+    return max(_in_result(function, arguments), 0) + _in_tensors(arguments[unread:])

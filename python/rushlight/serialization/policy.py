@@ -170,13 +170,15 @@ class WeightsOnly:
             self._check_attributes(rushlight.nn.Parameter, arguments[-1])
             arguments = arguments[:-1]
         if function is _utils._rebuild_from_type_v2:
-            function, _, arguments = arguments
+            function, kind, arguments = arguments
+            if not isinstance(kind, type):
+                _refuse(f"gives a {type(kind).__name__} as the class of a tensor")
             if not _is_among(function, _PLAIN_REBUILDERS) or type(arguments) is not tuple:
                 _refuse("rebuilds a tensor with a call that does not make one")
         self.allowance.spend_on(arguments)
         if function not in (*_CONTAINERS, bytes, bytearray):
             elements = costs.elements_in_call(function, arguments)
-            self.allowance.spend(min(max(elements, 0), 2**62))
+            self.allowance.spend(min(elements, 2**62))
         elif not all(_is_plain_data(argument, function) for argument in arguments):
             _refuse(f"makes a {function.__name__} from something other than plain data")
 

@@ -83,7 +83,10 @@ def signature_of(
         error = UnsupportedError("a compiled function cannot take *args or **kwargs")
         raise error.locate(definition.source, starred)
     c = Compiler(definition, types.NAMED)
-    defaults = calls.defaults_of(c, definition)
+    try:
+        defaults = calls.defaults_of(c, definition)
+    except Unreachable:
+        raise ScriptError("computing a default raises").locate(definition.source, syntax) from None
     annotations = declarations.annotations_of(definition) | (given or {})
 
     def read(name: str, node: Any) -> Type:
@@ -135,7 +138,7 @@ def compile_routine(
             signature.result = NONE if result is UNSET else c.required_type(result)
         c.graph.registerOutput(c.exact_value(result, signature.result))
         _C._jit_pass_dce(c.graph)
-        routine = _C.ScriptFunction(signature.name, c.graph, _trailing_defaults(c, signature))
+        routine = _function_of(c, signature)
     except RecursionError:
         cause = f"the code nests too deeply: the limit is {MAX_DEPTH}, or Python's own"
         raise ScriptError(cause).locate(definition.source, definition.syntax) from None
@@ -144,11 +147,15 @@ def compile_routine(
     return Compiled(signature, routine, result is UNSET)
 
 
-def _trailing_defaults(c: Compiler, signature: Signature) -> list[Any]:
+def _function_of(c: Compiler, signature: Signature) -> Any:
+    """The finished graph, with the defaults of its last parameters."""
     values: list[Any] = []
     for name, type in reversed(signature.parameters.items()):
         if name not in signature.defaults:
             break
         default = calls.fit_argument(c, signature.defaults[name], type, f"the default of '{name}'")
         values.insert(0, known.python_value(default))
-    return values
+    try:
+        return _C.ScriptFunction(signature.name, c.graph, values)
+    except (OverflowError, TypeError) as error:
+        raise ScriptError(f"{signature.name} cannot keep its defaults: {error}") from None
