@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "core/sanitizer.h"
+#include "core/start_thread.h"
 
 namespace rushlight {
 namespace {
@@ -69,6 +70,7 @@ size_t small_class(size_t size) { return size == 0 ? 0 : (size - 1) / kAlignment
 
 [[gnu::noinline]] void* allocate_new_small(size_t size) {
   if (kReusesMemory && small_cache == &unopened) {
+    prepare_to_throw();
     small_cache = new SmallCache{};
     small_cache->room.fill(kSmallBlocksPerClass);
     thread_local const SmallCacheCloser closer;

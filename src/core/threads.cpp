@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <chrono>
-#include <csignal>
 #include <cstdlib>
 #include <exception>
 #include <fstream>
@@ -18,6 +17,7 @@
 #include "core/error.h"
 #include "core/host_unlocked.h"
 #include "core/interruption.h"
+#include "core/start_thread.h"
 
 namespace rushlight {
 namespace {
@@ -132,7 +132,8 @@ class Pool {
     workers_.reserve(workers_.size() + 1);
     auto worker = std::make_unique<Worker>();
     const int share = static_cast<int>(workers_.size()) + 1;
-    std::thread([this, state = &worker->state, share] { serve(*state, share); }).detach();
+    if (!start_thread([this, state = &worker->state, share] { serve(*state, share); }))
+      return false;
     workers_.push_back(std::move(worker));
     return true;
   } catch (const std::exception&) {
@@ -140,10 +141,6 @@ class Pool {
   }
 
   [[noreturn]] void serve(std::atomic<int>& state, int share) {
-    sigset_t interrupts;
-    sigemptyset(&interrupts);
-    sigaddset(&interrupts, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &interrupts, nullptr);
     for (;;) {
       // A share that was taken back still ends the sleep: more work is likely to follow.
       wait_for(state, [](int seen) { return seen != Idle; });

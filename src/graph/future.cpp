@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <chrono>
 #include <deque>
-#include <system_error>
-#include <thread>
+#include <new>
 #include <utility>
 #include <vector>
 
 #include "core/fork_gate.h"
+#include "core/start_thread.h"
 #include "core/threads.h"
 
 namespace rushlight::graph {
@@ -35,14 +35,10 @@ class TaskPool {
   // False if the system gives no thread at all.
   bool add(Ref<Future> task) {
     const std::lock_guard lock(mutex_);
-    if (std::ssize(tasks_) >= idle_ && threads_ < std::max(num_threads() - 1, 1)) {
-      try {
-        std::thread([this] { work(); }).detach();
-        ++threads_;
-      } catch (const std::system_error&) {
-        if (threads_ == 0) return false;
-      }
-    }
+    const bool wants_more =
+        std::ssize(tasks_) >= idle_ && threads_ < std::max(num_threads() - 1, 1);
+    if (wants_more && start_thread([this] { work(); })) ++threads_;
+    if (threads_ == 0) return false;
     tasks_.push_back(std::move(task));
     added_.notify_one();
     return true;
@@ -81,7 +77,12 @@ class TaskPool {
   }
 
   [[noreturn]] void work() {
-    while (true) next()->run();
+    while (true) {
+      try {
+        next()->run();
+      } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): its wait will run it
+      }
+    }
   }
 
   std::mutex mutex_;

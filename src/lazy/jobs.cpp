@@ -3,18 +3,16 @@
 #include <pthread.h>
 
 #include <condition_variable>
-#include <csignal>
 #include <cstdlib>
 #include <deque>
 #include <new>
-#include <system_error>
-#include <thread>
 
 #include "core/fork_gate.h"
 #include "core/host_unlocked.h"
 #include "core/interruption.h"
 #include "core/recent.h"
 #include "core/stand_in.h"
+#include "core/start_thread.h"
 #include "core/threads.h"
 #include "core/watch.h"
 #include "lazy/metrics.h"
@@ -158,11 +156,10 @@ class Queue {
   }
 
   void wake_worker() {
-    try {
+    {
       const std::lock_guard lock(mutex_);
-      if (!has_worker_) std::thread([this] { serve(); }).detach();
-      has_worker_ = true;
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): waits then run the jobs
+      // Without a worker, the threads that wait run the jobs.
+      if (!has_worker_) has_worker_ = start_thread([this] { serve(); });
     }
     changed_.notify_all();
     help_until([this] { return jobs_.size() <= kMostQueued; });
@@ -237,10 +234,6 @@ class Queue {
   }
 
   [[noreturn]] void serve() {
-    sigset_t interrupts;
-    sigemptyset(&interrupts);
-    sigaddset(&interrupts, SIGINT);
-    pthread_sigmask(SIG_BLOCK, &interrupts, nullptr);
     std::unique_lock lock(mutex_);
     for (;;) {
       changed_.wait(lock, [this] { return can_start() && !is_stopped_; });

@@ -8,6 +8,7 @@
 
 #include "core/allocator.h"
 #include "core/scalar.h"
+#include "ops/linalg/lapack_memory.h"
 
 namespace rushlight::lapack {
 namespace {
@@ -44,10 +45,19 @@ void set_locator(std::string (*locate)()) { locator = locate; }
 // Two threads may both get here, which is harmless. A lock could deadlock with the host's.
 void load() {
   if (library.load()) return;
+  check<ErrorKind::OutOfMemory>(
+      has_room_for(1), "cannot load LAPACK, which needs {} bytes: out of memory", kRoomPerThread);
   void* handle = open_library();
   if (void* set_threads = symbol(handle, "openblas_set_num_threads")) {
     reinterpret_cast<void (*)(int)>(set_threads)(1);
   }
+  // OpenBLAS keeps the buffer that its first call takes, which serves one caller from then on.
+  using Factor = void (*)(const int*, const int*, double*, const int*, int*, int*);
+  const int one = 1;
+  double matrix = 1;
+  int pivot = 0;
+  int status = 0;
+  reinterpret_cast<Factor>(symbol(handle, "dgetrf_"))(&one, &one, &matrix, &one, &pivot, &status);
   library = handle;
 }
 

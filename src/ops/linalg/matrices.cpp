@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/threads.h"
+#include "ops/linalg/lapack_memory.h"
 
 namespace rushlight {
 namespace linalg {
@@ -15,10 +16,14 @@ constexpr int64_t kStripWidth = 128;
 
 void run_on_pool(int64_t count, int64_t cost, FunctionRef<void(int64_t)> body) {
   lapack::load();
-  if (cost >= 64 * kParallelGrain) return parallel_tasks(count, body);
-  parallel_for(count, grain_for(cost + kCallCost), [&](int64_t begin, int64_t end) {
+  const auto run = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) body(i);
-  });
+  };
+  const int64_t grain = grain_for(cost + kCallCost);
+  const auto threads = static_cast<int>(std::min<int64_t>(count / grain, num_threads()));
+  if (threads > 1 && !lapack::has_room_for(threads - 1)) return run_ranges(count, count, run);
+  if (cost >= 64 * kParallelGrain) return parallel_tasks(count, body);
+  parallel_for(count, grain, run);
 }
 
 // The position of the first status that is not zero, or -1.
