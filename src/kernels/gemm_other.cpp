@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/allocator.h"
+#include "core/interruption.h"
 #include "core/threads.h"
 #include "kernels/gemm.h"
 
@@ -26,6 +27,7 @@ void multiply_integer_row(const Product<int64_t>& p) {
     for (int64_t j = 0; j < p.cols; ++j) sums[j] += left * p.b(k, j);
   }
   for (int64_t j = 0; j < p.cols; ++j) store_integer(p, 0, j, sums[j]);
+  count_work(p.depth * p.cols);
 }
 
 template <class To, class From>

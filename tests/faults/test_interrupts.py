@@ -62,6 +62,9 @@ def frozen_convolution():
 LONG_CALLS = {
     "mm": product,
     "half mm": lambda: product(torch.bfloat16),
+    "integer mm": lambda: partial(
+        torch.mm, huge(2000, 10**6, dtype=torch.int64), huge(10**6, 8, dtype=torch.int64)
+    ),
     "attention": attention,
     "conv": lambda: partial(torch.conv1d, torch.ones(1, 8, 400_000), torch.ones(64, 8, 20_000)),
     "3x3 conv": lambda: partial(torch.conv2d, huge(16, 512, 64, 64), torch.ones(1024, 512, 3, 3)),
