@@ -7,7 +7,8 @@ if(NOT RUSHLIGHT_SANITIZE STREQUAL address)
 endif()
 
 add_library(fuzz_harness OBJECT EXCLUDE_FROM_ALL tests/fuzz/harness.cpp)
-add_library(fuzz_graphs OBJECT EXCLUDE_FROM_ALL tests/fuzz/graphs.cpp tests/fuzz/words.cpp)
+add_library(fuzz_graphs OBJECT EXCLUDE_FROM_ALL tests/fuzz/calls.cpp tests/fuzz/graphs.cpp
+                                                tests/fuzz/words.cpp)
 foreach(part fuzz_harness fuzz_graphs)
   target_compile_options(${part} PRIVATE -O1)
   target_link_libraries(${part} PUBLIC rushlight)

@@ -1,4 +1,4 @@
-// Loads a saved module, inspects it, saves it again and runs its methods. The input lists the
+// Loads a saved module, and inspects and saves it or runs its methods. The input lists the
 // records, each after a line "=== NAME", so that no checksum stands in the way.
 #include "export/runtime/commands.h"
 #include "graph/archive.h"
@@ -36,11 +36,14 @@ void fuzz(std::string_view input) {
 
   const Model model(module);
   for (const NamedTensor& each : model.tensors()) touch(each.tensor);
+  if (const Turn turn = turn_for(input); turn != Turn::Writing) {
+    for (const auto& method : module->methods) exercise(method.second->graph(), {module}, turn);
+    return;
+  }
   is_accepted([&] { commands::inspect(model, {}, true); });
   std::string again;
   MemorySink sink(again);
   if (is_accepted([&] { graph::save(*module, sink, extra); })) graph::load(io::open_memory(again));
-  for (const auto& method : module->methods) exercise(method.second->graph(), {module});
 }
 
 }  // namespace rushlight::fuzzing

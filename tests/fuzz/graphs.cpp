@@ -12,6 +12,7 @@
 #include "graph/passes/pipeline.h"
 #include "graph/program.h"
 #include "harness.h"
+#include "io/crc32c.h"
 #include "ops/ops.h"
 
 namespace rushlight::fuzzing {
@@ -108,26 +109,28 @@ void run(const graph::Graph& graph, Data inputs, bool needs_grad) {
   for (const graph::Node* node : graph.block().all_nodes()) {
     if (node->is("prim::Constant")) watch(0, *node->output()->constant());
   }
-  graph::Program(graph).run(std::move(inputs), watch);
+  graph::Program(graph).run(std::move(inputs), &watch);
 }
 
 }  // namespace
 
-void exercise(const graph::Graph& graph, const Data& given) {
+Turn turn_for(std::string_view input) {
+  return static_cast<Turn>(io::crc32c(input) % (static_cast<int>(Turn::Training) + 1));
+}
+
+void exercise(const graph::Graph& graph, const Data& given, Turn turn) {
   graph::host().print = [](const std::string& /*line*/) {};
   set_interrupt_poll([] { take_steps(kStepsPerPoll); });
+  steps = 0;
   is_finished([&] {
-    const std::shared_ptr<graph::Graph> inlined = graph.copy();
-    graph::inline_calls(*inlined);
-    run(*inlined, given, false);
+    const std::shared_ptr<graph::Graph> plan = graph.copy();
+    if (turn == Turn::AsWritten) {
+      graph::inline_calls(*plan);
+    } else {
+      graph::optimize_plan(*plan, turn == Turn::Training);
+    }
+    run(*plan, given, turn == Turn::Training);
   });
-  for (const bool needs_grad : {false, true}) {
-    is_finished([&] {
-      const std::shared_ptr<graph::Graph> plan = graph.copy();
-      graph::optimize_plan(*plan, needs_grad);
-      run(*plan, given, needs_grad);
-    });
-  }
   graph::finish_tasks();
   set_interrupt_poll([] {});
 }

@@ -47,9 +47,7 @@ bool is_accepted(FunctionRef<void()> read) {
     read();
     return true;
   } catch (const Error& error) {
-    // An archive's reader passes an error on in its own words.
-    require(std::string_view(error.what()).find("out of memory") == std::string_view::npos,
-            "a small file needs little memory");
+    require(error.kind() != ErrorKind::OutOfMemory, "a small file needs little memory");
     return false;
   }
 }

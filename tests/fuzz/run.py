@@ -33,7 +33,13 @@ SANITIZERS = {
 # A graph can put a list inside itself, and CPython does not free everything.
 MAY_LEAK = {"ir", "graph_archive", "checkpoint", "pytorch_archive"}
 # The fuzzers time each input by the processor; the wall clock is only for a deadlock.
-FLAGS = ["-max_len=16384", "-timeout=1800", f"-malloc_limit_mb={2**31 - 1}", "-print_final_stats=1"]
+FLAGS = [
+    "-max_len=16384",
+    "-timeout=1800",
+    f"-malloc_limit_mb={2**31 - 1}",
+    "-print_final_stats=1",
+    "-print_funcs=0",
+]
 
 
 def install_package(build: Path, folder: Path) -> None:

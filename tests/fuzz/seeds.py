@@ -7,6 +7,7 @@ python tests/fuzz/seeds.py FOLDER
 import collections
 import enum
 import io
+import re
 import sys
 import tempfile
 import warnings
@@ -234,4 +235,6 @@ if __name__ == "__main__":
     for name, seeds in SEEDS.items():
         (folder := Path(sys.argv[1], name)).mkdir(parents=True, exist_ok=True)
         for number, seed in enumerate(seeds()):
+            if name == "ir":  # Mutating a comment would be time lost.
+                seed = re.sub(rb" # .*", b"", seed)
             (folder / f"seed-{number}").write_bytes(seed)

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "calls.h"
 #include "graph/operators.h"
 
 extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t room);
@@ -72,5 +73,8 @@ std::string mutated(std::string_view text, std::minstd_rand& random) {
 extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t room, unsigned seed) {
   std::minstd_rand random(seed);
   if (random() % 4 == 0) return LLVMFuzzerMutate(data, size, room);
+  if (random() % 3 == 0) {
+    return rushlight::fuzzing::with_another_call({data, size}, random).copy(data, room);
+  }
   return mutated({data, size}, random).copy(data, room);
 }

@@ -8,6 +8,7 @@
 #include "core/recent.h"
 #include "graph/fuser/fuser.h"
 #include "graph/fuser/kernel.h"
+#include "graph/fuser/roles.h"
 #include "graph/fuser/specialize.h"
 #include "graph/operators.h"
 #include "graph/program.h"
@@ -133,6 +134,12 @@ Operation prepare_fusion_group(const Node& node) {
   const std::shared_ptr<Graph>& body = node.get("Subgraph").graph();
   check(body->inputs().size() == node.inputs().size(), "a {} of {} inputs cannot run a graph of {}",
         node.kind(), node.inputs().size(), body->inputs().size());
+  // A graph's text may put anything there.
+  for (const Node* inner : body->block().nodes()) {
+    const OpDef* op = tensor_op_of(*inner);
+    check(inner->is("prim::Constant") || (op && fuser::role_of(*op) != fuser::Role::None),
+          "a {} cannot hold {}", node.kind(), inner->kind());
+  }
   return [group = std::make_shared<Group>(body)](Call& call) {
     call.give_all(group->run(call.inputs()));
   };

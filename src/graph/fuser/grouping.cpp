@@ -32,8 +32,9 @@ bool is_fusable(const Node& node) {
   if (role == Role::None) return false;
   if (node.outputs().size() > 1 && node.output(1)->is_used()) return false;
   if (role == Role::Convert) {
-    const Datum* device = input_named(node, "device")->constant();
-    if (!device || !device->is_none()) return false;
+    // A graph's text may leave out the arguments that have defaults.
+    const Value* device = input_named(node, "device");
+    if (!device || !device->constant() || !device->constant()->is_none()) return false;
   }
   return std::ranges::all_of(node.inputs(), [](const Value* input) {
     return input->type.is_tensor() || input->type.is_number() || input->constant() ||

@@ -115,7 +115,7 @@ Node* fuse_layer(Node* layer) {
   std::vector<Value*> operands{input, weight, layer->input(2)};
   const bool is_linear = layer->is("aten::linear");
   for (const char* name : {"stride", "padding", "dilation", "groups"}) {
-    if (!is_linear) operands.push_back(input_named(*layer, name));
+    if (Value* given = input_named(*layer, name)) operands.push_back(given);
   }
   Node* fused =
       insert_call(graph, is_linear ? "aten::_quantized_linear" : "aten::_quantized_convolution",
@@ -130,8 +130,9 @@ Node* fuse_layer(Node* layer) {
 // The code of the dtype in which an int8 layer with this input would give its result.
 std::optional<int64_t> result_dtype(const Node& layer) {
   const Node& source = *layer.input()->node();
-  if (!source.kind().starts_with("aten::quantize_per_tensor")) return {};
-  return constant_integer(input_named(source, "dtype"));
+  const Value* dtype = input_named(source, "dtype");
+  if (!dtype || !source.kind().starts_with("aten::quantize_per_tensor")) return {};
+  return constant_integer(dtype);
 }
 
 // Whether `user` alone reads the elements.
