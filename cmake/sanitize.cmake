@@ -62,6 +62,7 @@ if(RUSHLIGHT_PYTHON)
   file(CONFIGURE OUTPUT python.cpp CONTENT
        "#include <Python.h>\nint main(int count, char** words) { return Py_BytesMain(count, words); }\n")
   add_executable(python ${PROJECT_BINARY_DIR}/python.cpp)
-  target_link_libraries(python PRIVATE Python::Python)
-  target_link_options(python PRIVATE -fno-sanitize-link-c++-runtime)
+  # In its C++ mode, clang 14 ignores -fno-sanitize-link-c++-runtime.
+  target_link_options(python PRIVATE --driver-mode=gcc)
+  target_link_libraries(python PRIVATE Python::Python stdc++)
 endif()

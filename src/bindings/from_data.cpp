@@ -127,8 +127,8 @@ nb::object list_from(const char* data, DType dtype, Ints sizes, Ints strides) {
   poll_interrupt();
   nb::object list = owned(PyList_New(sizes[0]));
   for (int64_t i = 0; i < sizes[0]; ++i) {
-    nb::object item = list_from(data + i * strides[0] * size_of(dtype), dtype, sizes.drop_first(),
-                                strides.drop_first());
+    const char* part = data ? data + i * strides[0] * size_of(dtype) : nullptr;
+    nb::object item = list_from(part, dtype, sizes.drop_first(), strides.drop_first());
     PyList_SET_ITEM(list.ptr(), i, item.release().ptr());
   }
   return list;

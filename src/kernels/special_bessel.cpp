@@ -67,6 +67,7 @@ double gaussian_integral(Function f) {
 
 double k_by_series(int order, double x) {
   if (x == 0) return std::numeric_limits<double>::infinity();
+  if (x < 0) return std::numeric_limits<double>::quiet_NaN();
   // weight is log(x / 2) less the mean of digamma(k + 1) and digamma(k + order + 1).
   double weight = std::log(x) - std::numbers::ln2 + egamma - order / 2.0;
   double term = order == 0 ? 1 : x / 2;

@@ -138,7 +138,7 @@ Groups group_slices(const Tensor& slices, bool sorts) {
 
   const bool* changed = changes.data<bool>();
   const int64_t* origins = order.data_or_null<int64_t>();
-  const int64_t runs = 1 + std::count(changed, changed + count - 1, true);
+  const int64_t runs = 1 + std::count(changed, changed + (count - 1), true);
   const Tensor bounds = allocate(runs + 1, inverse.options());
   int64_t* starts = bounds.data<int64_t>();
   int64_t* run_of = inverse.data<int64_t>();

@@ -1,5 +1,6 @@
 """No awkward argument crashes or hangs an operator."""
 
+import math
 import os
 import signal
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 
 import rushlight
 from tests.ops import sweep
+from tests.programs import agrees
 
 
 def test_the_sweep_finds_nothing(request):
@@ -57,6 +59,9 @@ def grid_sample_of_order(order):
 REFUSALS = {
     "expected orders from 0 to 64": lambda t: grid_sample_of_order(2**40),
     "expected a sparse layout": lambda t: t.ops.aten._sparse_empty([1], layout=t.strided),
+    "include the negative": lambda t: t.ops.aten._avg_pool(
+        t.ones(1, 2), [-(2**63)], [2], [1], [0], False, True, None, True
+    ),
     "out of memory": lambda t: t.mvlgamma(t.ones(3), 2**50),
 }
 
@@ -70,3 +75,14 @@ def test_what_the_sweep_once_found_is_refused_by_name(words):
 def test_an_empty_bilinear_takes_no_time_for_each_output():
     empty = rushlight.ones(0, 0)
     assert rushlight.bilinear(empty, empty, rushlight.ones(2**60, 0, 0)).shape == (0, 2**60)
+
+
+@agrees
+def test_results_that_once_took_undefined_behaviour(t):
+    return (
+        t.ones(2, 3, 0).tolist(),
+        t.ones(1).unique(),
+        t.pdist(t.ones(3, 0)),
+        t.special.modified_bessel_k0(t.tensor([-1e19, -1.0])),
+        t.logspace(1j, math.nan, 3)[1:].isnan(),
+    )

@@ -120,6 +120,7 @@ Tensor condensed_distances(const Tensor& self, double p) {
   const int64_t count = self.size(0), dims = self.size(1);
   Tensor out = allocate(checked_mul(count, count - 1) / 2, self.options());
   if (!out.has_data()) return out;
+  if (dims == 0) return zero_(out);
   const Tensor points = packed(self), others = packed(t(self));
   visit<float, double>(out.dtype(), [&]<class T>() {
     const auto fill_row = [&](int64_t i) {

@@ -32,6 +32,7 @@ Dims Windows::output_sizes(Ints input_sizes) const {
   Dims sizes;
   for (int64_t d = 0; d < kernel.size(); ++d) {
     const int64_t size = input_sizes.last(kernel.size())[d];
+    check(size >= 0, "the sizes {} include the negative {}", input_sizes, size);
     const int64_t slack = checked_add(size, 2 * padding[d] + (rounds_up ? stride[d] - 1 : 0)) -
                           (dilation[d] * (kernel[d] - 1) + 1);
     check(slack >= 0,
@@ -39,7 +40,8 @@ Dims Windows::output_sizes(Ints input_sizes) const {
           Ints(kernel), Ints(dilation), input_sizes, Ints(padding));
     // Rounding up adds no window that would start beyond the input.
     const int64_t steps = slack / stride[d];
-    sizes.push_back(steps * stride[d] - padding[d] >= size && rounds_up ? steps : steps + 1);
+    sizes.push_back(steps * stride[d] - padding[d] >= size && rounds_up ? steps
+                                                                        : checked_add(steps, 1));
   }
   return sizes;
 }

@@ -118,11 +118,19 @@ Tensor linspace_kernel(const Scalar& start, const Scalar& end, int64_t steps,
                            spaced<double>(start.to<int64_t>(), end.to<int64_t>(), steps));
 }
 
+double power(double base, double exponent) { return std::pow(base, exponent); }
+
+// With a real base std::pow goes through std::polar, which must not be given NaN.
+Complex128 power(double base, Complex128 exponent) {
+  return std::isnan(exponent.real()) ? std::pow(Complex128(base), exponent)
+                                     : std::pow(base, exponent);
+}
+
 Tensor logspace_kernel(const Scalar& start, const Scalar& end, int64_t steps, double base,
                        const Options& asked) {
   const Options options = spacing_options(start, end, steps, asked);
   const auto powers = [&](const auto& exponent) {
-    return tabulated<double>(steps, options, [&](double i) { return std::pow(base, exponent(i)); });
+    return tabulated<double>(steps, options, [&](double i) { return power(base, exponent(i)); });
   };
   if (is_complex(*options.dtype)) return powers(spaced<Complex128>(start, end, steps));
   if (is_floating(*options.dtype) || steps == 1) return powers(spaced<double>(start, end, steps));
