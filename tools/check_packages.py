@@ -61,11 +61,11 @@ def check_sdist(sdist: Path) -> None:
     print(f"{sdist.name}: {sdist.stat().st_size / 1e6:.1f} MB, {len(held)} files")
 
 
-def check_install(way: str, source: Path | str) -> None:
+def check_install(way: str, source: str) -> None:
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("PYTHON", "RUSHLIGHT"))}
     with tempfile.TemporaryDirectory() as folder:
 
-        def run(*command: Path | str) -> str:
+        def run(*command: str) -> str:
             return subprocess.check_output(command, cwd=folder, env=environment, text=True)
 
         run(sys.executable, "-m", "venv", "venv")
@@ -85,7 +85,7 @@ def main() -> None:
     wheel, sdist = built("*manylinux*.whl"), built("*.tar.gz")
     check_wheel(wheel)
     check_sdist(sdist)
-    for way, source in zip(WAYS, (wheel, sdist, f"git+{ROOT.as_uri()}"), strict=True):
+    for way, source in zip(WAYS, [str(wheel), str(sdist), f"git+{ROOT.as_uri()}"], strict=True):
         if only in (None, way):
             check_install(way, source)
 
