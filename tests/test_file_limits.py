@@ -63,6 +63,7 @@ def test_checkpoints(tmp_path):
     integers = torch.quantize_per_tensor(torch.ones(1), 1.0, 0, torch.qint8)._typed_storage()
     view, wide = (0, (2**40,), (0,)), (1,) * 201
     megabyte = b"B" + struct.pack("<I", 1 << 20) + bytes(1 << 20) + b"\x85q\0"
+    key = b"X\0\1\0\0" + b"0" * 256
     sparse = torch.zeros(1, 1, dtype=torch.long).expand(1, 2**40)
     meta = torch.empty(2**40, device="meta")
     cases = {
@@ -70,6 +71,10 @@ def test_checkpoints(tmp_path):
         "key": (checkpoint(b"})" + b"2\x86" * 22 + b"q\0Ns" + b"h\0Ns" * 9999), REPEATS),
         "copies": (checkpoint(megabyte + b"cbuiltins\nbytearray\nh\0R" * 99999), REPEATS),
         "cycle": (checkpoint(b"cbuiltins\nset\n]q\0h\0a\x85R"), REPEATS),
+        "storage's key": (
+            checkpoint(b"(U\7storagectorch\nFloatStorage\n%bU\3cpuK\1tQ" % key),
+            "255 char",
+        ),
         "negated": (
             calling(utils._rebuild_tensor_v2, (storage, *view, False, hooks, {"neg": True})),
             REPEATS,

@@ -46,7 +46,7 @@ class CallWriter {
       // Under the name of an earlier value, it takes over that one's later uses.
       const std::string type = to_text(concrete(result.type));
       const bool hides = values_.contains(type) && !one_in(3);
-      add(outputs, (hides ? any_of(values_[type]) : new_name()) + " : " + type);
+      add(outputs, format_text("{} : {}", hides ? any_of(values_[type]) : new_name(), type));
     }
     return lines_ + format_text("  {} = {}({})\n", outputs, signature.name, inputs);
   }
