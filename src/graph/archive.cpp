@@ -7,6 +7,7 @@
 #include "graph/limits.h"
 #include "graph/node_kinds.h"
 #include "graph/stored_tensors.h"
+#include "graph/subgraph.h"
 #include "graph/text.h"
 #include "io/zip.h"
 
@@ -35,6 +36,21 @@ void check_no_plan(const Graph& graph) {
     check(std::ranges::find(kOfPlans, node->kind()) == kOfPlans.end(),
           "an archive cannot hold {}, which belongs in an optimised plan", node->kind());
   }
+}
+
+bool is_group(const Node* node) {
+  return node->is("prim::DifferentiableGraph") || node->is("prim::FusionGroup");
+}
+
+// A group means what its subgraph means, and the reader's executor makes groups of its own.
+std::shared_ptr<Graph> without_groups(const Graph& graph) {
+  std::shared_ptr<Graph> plain = graph.copy();
+  for (Node* node : plain->block().all_nodes()) {
+    if (!is_group(node)) continue;
+    const Descent descent;
+    replace_with_graph(node, *without_groups(*node->get("Subgraph").graph()));
+  }
+  return plain;
 }
 
 bool suits(const Datum& value, Object::Role role) {
@@ -70,6 +86,9 @@ class Writer {
       fail(
           "cannot save a call to the Python function {}: script it, or mark it with jit.unused\n{}",
           node->get("name"), describe_place(*node));
+    }
+    if (std::ranges::any_of(graph.block().all_nodes(), is_group)) {
+      return text_of(*without_groups(graph));
     }
     check_no_plan(graph);
     return stored_text(graph, [this](const Datum& part) { return number_of(part); });
