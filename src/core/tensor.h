@@ -126,7 +126,7 @@ class Tensor {
   char* bytes() const {
     char* start = impl_->storage->data();
     if (!start && numel() > 0) fail_without_data();
-    return start + offset() * itemsize();
+    return start ? start + offset() * itemsize() : nullptr;
   }
   // Raises unless T is the tensor's dtype.
   template <class T>

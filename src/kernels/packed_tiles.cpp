@@ -206,7 +206,7 @@ HWY_INLINE void point_at_rows(const PanelProduct& p, Band& band) {
 template <int kRows>
 void multiply_few_rows(const PanelProduct& p) {
   constexpr int kPanels = kLeastSums / (kRows * kTileVectors);
-  Band band{{}, 0, kRows, nullptr, 0};
+  Band band{{}, 0, kRows, reinterpret_cast<const char*>(p.b), 0};
   point_at_rows(p, band);
   const float* b = p.b;
   int64_t col = 0;
