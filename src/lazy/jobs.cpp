@@ -204,8 +204,18 @@ class Queue {
   // jobs and takes a new queue.
   static Queue& current() {
     static Queue* queue = [] {
-      pthread_atfork([] { queue->mutex_.lock(); }, [] { queue->mutex_.unlock(); },
-                     [] { std::exchange(queue, new Queue)->abandon(); });
+      // A fork takes the two locks in the order in which `start` does. The first call registers
+      // a handler, which cannot be done inside one.
+      recording_mutex();
+      const auto lock = [] {
+        recording_mutex().lock();
+        queue->mutex_.lock();
+      };
+      const auto unlock = [] {
+        queue->mutex_.unlock();
+        recording_mutex().unlock();
+      };
+      pthread_atfork(lock, unlock, [] { std::exchange(queue, new Queue)->abandon(); });
       std::atexit([] { queue->stop(); });
       return new Queue;
     }();
