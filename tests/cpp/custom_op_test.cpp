@@ -42,7 +42,9 @@ TEST(CustomOp, RunsOnTheMetaDevice) {
 
 TEST(CustomOp, RefusesBadNamesAndArguments) {
   EXPECT_THROW(register_op(cube), Error);
-  EXPECT_THROW(register_op(primitive("bare(Tensor x, float scale) -> Tensor", cube_kernel)), Error);
+  // A definition is never freed, so LeakSanitizer has to see a pointer to it.
+  static const Op bare = primitive("bare(Tensor x, float scale) -> Tensor", cube_kernel);
+  EXPECT_THROW(register_op(bare), Error);
   EXPECT_THROW(call_op(cube.def()), Error);
   EXPECT_THROW(call_op(cube.def(), 1.0), Error);
   EXPECT_THROW(call_op(cube.def(), ones({1}), 1.0, 1.0), Error);

@@ -10,7 +10,7 @@ import rushlight as torch
 from rushlight import profiler
 from tests.faults.children import in_fork, in_new_process
 from tests.faults.models import images, in_form, network
-from tests.faults.test_interrupts import endless_function
+from tests.faults.test_interrupts import running_task
 
 FORKS = 6
 
@@ -99,10 +99,6 @@ def test_a_forked_child_can_do_what_other_threads_were_doing(name):
 
 @in_new_process
 def test_a_task_that_a_fork_cut_off_raises_in_the_child():
-    future = torch.jit.fork(endless_function(), flag := torch.ones(1))
-    while flag._version == 0:
-        os.sched_yield()
-    code, text = in_fork(future.wait)
-    while not future.done():
-        flag.zero_()
+    with running_task() as future:
+        code, text = in_fork(future.wait)
     assert code == 1 and "forked before this task finished" in text

@@ -5,6 +5,7 @@ import operator
 import os
 import signal
 import threading
+from contextlib import contextmanager
 from functools import partial
 
 import pytest
@@ -30,6 +31,33 @@ graph(%flag : Tensor):
 def endless_function():
     """It runs until its argument is zero."""
     return torch._C.ScriptFunction("f", torch.parse_ir(ENDLESS))
+
+
+class Spinner(torch.nn.Module):
+    """Signals through attributes, which have a lock: a tensor's element would be a data race."""
+
+    def __init__(self):
+        super().__init__()
+        self.has_started = self.must_stop = False
+
+    def forward(self) -> bool:
+        # Without a write in the loop, the optimiser would read `must_stop` only once.
+        while not self.must_stop:
+            self.has_started = True
+        return self.has_started
+
+
+@contextmanager
+def running_task():
+    spinner = torch.jit.script(Spinner())
+    future = torch.jit.fork(spinner)
+    while not spinner.has_started:
+        os.sched_yield()
+    try:
+        yield future
+    finally:
+        spinner.must_stop = True
+        future.wait()
 
 
 def huge(*sizes, dtype=None):
@@ -159,12 +187,8 @@ def test_ctrl_c_leaves_other_threads_alone():
 @in_new_process
 def test_ctrl_c_stops_the_wait_for_a_task():
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    future = torch.jit.fork(endless_function(), flag := torch.ones(1))
-    while flag._version == 0:
-        os.sched_yield()
-    assert not finishes_after_ctrl_c(future.wait)
-    while not future.done():
-        flag.zero_()
+    with running_task() as future:
+        assert not finishes_after_ctrl_c(future.wait)
 
 
 def test_slices_of_a_range_cover_it_once_however_it_is_shared():
