@@ -166,8 +166,11 @@ class _Log:
         self.path = path
         self._table, self._offset, self._lock = Table(), 0, threading.Lock()
 
-    def apply(self, request: Message) -> Message | None:
-        with self._lock, open(self.path, "a+b") as file:
+    def apply(self, request: Message, creates: bool = True) -> Message | None:
+        def opener(path: str, flags: int) -> int:
+            return os.open(path, flags if creates else flags & ~os.O_CREAT, 0o666)
+
+        with self._lock, open(self.path, "a+b", opener=opener) as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if file.seek(0, os.SEEK_END) == 0:
                 file.write(_FILE_HEADER)
@@ -191,11 +194,10 @@ class _Log:
 
 
 def _leave(log: _Log, users: int) -> None:
-    """The last user removes the file."""
-    if os.path.exists(log.path):
-        with contextlib.suppress(OSError, DistStoreError):
-            if log.apply([b"add", b"\0left", b"1"]) == [b"%d" % users]:
-                os.remove(log.path)
+    """The last user removes the file, and one that comes later must not make it anew."""
+    with contextlib.suppress(OSError, DistStoreError):
+        if log.apply([b"add", b"\0left", b"1"], creates=False) == [b"%d" % users]:
+            os.remove(log.path)
 
 
 class FileStore(Store):
