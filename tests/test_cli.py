@@ -10,6 +10,7 @@ import pytest
 
 import rushlight
 from rushlight.cli import main
+from tests.programs import SANITIZER
 
 PROGRAM = """\
 import torch, torch.nn.functional as F
@@ -67,6 +68,7 @@ def write_wheel(folder, name, version, needs=None):
         wheel.writestr(f"{record}/RECORD", "")
 
 
+@pytest.mark.skipif(bool(SANITIZER), reason="a new environment's Python lacks the sanitizer")
 def test_install_neither_fetches_nor_disturbs_pytorch(tmp_path):
     write_wheel(tmp_path, "torch", "2.0")
     write_wheel(tmp_path, "torch", "3.0")

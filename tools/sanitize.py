@@ -55,6 +55,9 @@ def settings(kind: str, build: Path, finds_leaks: bool = False) -> dict[str, str
         "RUSHLIGHT_BUILD_DIR": str(build),
         # Python's own pools would hide the use of a freed object.
         "PYTHONMALLOC": "malloc" if kind == "address" else "pymalloc",
+        # This transport of MPI's reads other processes with process_vm_readv. The sanitizers take
+        # those addresses for this process's own, and crash.
+        "UCX_MODULES": "^cma",
         "ASAN_OPTIONS": f"{common}:detect_leaks={finds_leaks:d}:malloc_context_size=8",
         "UBSAN_OPTIONS": f"{common}:print_stacktrace=1",
         "TSAN_OPTIONS": f"{common}:die_after_fork=0:suppressions={ROOT}/tools/outside_races.txt",

@@ -9,6 +9,7 @@
 
 #include "core/allocator.h"
 #include "core/half.h"
+#include "core/sanitizer.h"
 #include "core/schema.h"
 #include "core/threads.h"
 
@@ -39,6 +40,7 @@ TEST(Float16, EveryValueSurvivesFloatAndTiesGoToEven) {
 }
 
 TEST(Allocator, ReusesAFreedBlock) {
+  if (!kReusesMemory) GTEST_SKIP() << "the cache is off";
   void* first = allocate_bytes(1 << 20);
   free_bytes(first, 1 << 20);
   void* second = allocate_bytes(1 << 20);
