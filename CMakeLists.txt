@@ -75,6 +75,9 @@ set_property(SOURCE src/core/revision.cpp APPEND PROPERTY COMPILE_DEFINITIONS
 set(kernel_sources ${sources})
 list(FILTER kernel_sources INCLUDE REGEX "^src/kernels/")
 set_property(SOURCE ${kernel_sources} PROPERTY COMPILE_OPTIONS -O3)
+# A loop of a few instructions runs at half speed where it crosses a cache line.
+set_property(SOURCE src/kernels/arithmetic.cpp src/kernels/convert.cpp src/kernels/pointwise.cpp
+             APPEND PROPERTY COMPILE_OPTIONS -falign-loops=64)
 
 # These run once for each graph, so they are built for a quick build and a small library.
 set(compiler_sources ${sources})

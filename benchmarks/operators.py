@@ -19,7 +19,7 @@ import torch
 import rushlight
 
 SIDES = [16, 256, 1536]
-TURNS = 3
+TURNS = 5
 TURN_SECONDS = 0.01
 SETTLE_SECONDS = 0.02  # lets the other library's spinning threads go to sleep
 

@@ -30,7 +30,7 @@ endif()
 
 # Instrumented code takes three times as long to build at -O1, so only the hot folders get it.
 set(hot_sources ${sources})
-list(FILTER hot_sources INCLUDE REGEX "^src/(core|io|kernels)/")
+list(FILTER hot_sources INCLUDE REGEX "^src/(core|graph|io|kernels)/")
 set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS "")
 set_source_files_properties(${hot_sources} PROPERTIES COMPILE_OPTIONS -O1
                                                       SKIP_PRECOMPILE_HEADERS ON)

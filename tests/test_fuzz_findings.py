@@ -38,3 +38,22 @@ def test_a_fusion_group_holds_only_what_the_fuser_knows():
       return (%y)
     """
     assert "prim::FusionGroup cannot hold aten::rand" in result_of(text)
+
+
+def test_int8_fusion_passes_over_a_convolution_that_leaves_out_its_defaults():
+    text = """
+    graph(%x : Tensor, %w : Tensor):
+      %none : NoneType = prim::Constant()
+      %floats : Tensor = aten::dequantize(%x)
+      %weight : Tensor = aten::dequantize(%w)
+      %y : Tensor = aten::conv2d(%floats, %weight, %none)
+      return (%y)
+    """
+    printed = run_child(f"""
+        graph = torch._C.parse_ir({text!r})
+        torch._C._jit_pass_quant_fusion(graph)
+        x = torch.quantize_per_tensor(torch.ones(1, 1, 3, 3), 0.5, 0, torch.quint8)
+        w = torch.quantize_per_tensor(torch.ones(1, 1, 2, 2), 0.5, 0, torch.qint8)
+        print(torch._C.ScriptFunction("f", graph)(x, w).flatten().tolist())
+    """)
+    assert printed == str([4.0] * 4)

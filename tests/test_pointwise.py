@@ -176,3 +176,11 @@ def test_long_runs_are_clamped_between_numbers(t, bounds):
     x[:, ::11] = t.tensor([float("nan"), float("inf"), -float("inf"), 0, -0.0])[:, None]
     runs = x, x.t(), x[:, 1:], x.half()
     return [run.clamp(*bounds) for run in runs], x.clone().clamp_(*bounds), t.nn.functional.relu6(x)
+
+
+@pytest.mark.parametrize("length", [1025, 4099])
+@agrees
+def test_rows_longer_than_a_tile(t, length):
+    x = t.arange(-9.0, length - 9) / 7
+    mixed = t.addcmul(x, t.tensor(3.0), x.flip(0), value=0.5), t.lerp(t.tensor(2.0), x, 0.25)
+    return x**2, x > 5, x.double() ** 3, x.long() % 3, x.bfloat16(), x.int().flip(0), mixed

@@ -125,3 +125,11 @@ def test_attention_whose_first_keys_are_all_hidden():
     masked = F.scaled_dot_product_attention(query, key, value, rl.arange(600) >= 300)
     cut = F.scaled_dot_product_attention(query, key[:, :, 300:], value[:, :, 300:])
     assert relative_error(masked, cut) < 1e-5
+
+
+@pytest.mark.parametrize("shape", [(250, 400, 1100), (450, 10_000, 520)])
+def test_a_transposed_left_side_of_a_wide_product(shape):
+    rows, depth, columns = shape
+    left = rl.randint(-3, 4, (depth, rows)).float()
+    right, bias = rl.randint(-3, 4, (depth, columns)).float(), rl.arange(columns * 1.0)
+    assert rl.addmm(bias, left.t(), right).equal(left.t().contiguous() @ right + bias)

@@ -27,9 +27,10 @@ void set_num_threads(int count);
 
 void run_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> body);
 
-// Calls body(begin, end) on at most one range per thread, each of at least `grain` items. Calls
-// from inside a body run on the calling thread. The first exception is rethrown in the caller.
-// A body must not call operators or create tensors.
+// Calls body(begin, end) on ranges of at least `grain` items. A thread gets one stretch, cut into
+// several ranges where it is long, so that Ctrl-C is noticed. Calls from inside a body run on the
+// calling thread. The first exception is rethrown in the caller. A body must not call operators or
+// create tensors.
 template <class Body>
 void parallel_for(int64_t count, int64_t grain, const Body& body) {
   if (count >= 2 * grain) {

@@ -87,6 +87,7 @@ bool convert_with_simd(Plane out, Plane in, int64_t rows, int64_t columns) {
   } else if (in.dtype == DType::Float32) {
     if (out.dtype == DType::Float16) return by_rows(narrow_float16, out, in, rows, columns);
     if (out.dtype == DType::BFloat16) return by_rows(narrow_bfloat16, out, in, rows, columns);
+    if (out.dtype == DType::Float64) return by_rows(widen_floats, out, in, rows, columns);
   }
   return false;
 }
@@ -125,6 +126,8 @@ void move_plane(Plane out, Plane in, int64_t rows, int64_t columns) {
       char* row = out.data + r * out.row_step;
       for (int64_t c = 0; c < columns; ++c) store(row + c * kSize, value);
     }
+  } else if (in.column_step == -kSize && kSize == 4 && columns >= kLeastSimdRow) {
+    by_rows(reverse_32bit, out, in, rows, columns);
   } else if (in.column_step == -kSize) {
     for (int64_t r = 0; r < rows; ++r) {
       char* __restrict to = out.data + r * out.row_step;

@@ -27,10 +27,6 @@ HWY_INLINE Ints load_halves(const uint16_t* in) {
   return hn::PromoteTo(IntTag(), hn::LoadU(HalfTag(), in));
 }
 
-HWY_INLINE void store_halves(uint16_t* out, Ints bits) {
-  hn::StoreU(hn::DemoteTo(HalfTag(), bits), HalfTag(), out);
-}
-
 HWY_INLINE Ints select(Mask mask, Ints yes, Ints no) {
   return hn::IfThenElse(hn::RebindMask(IntTag(), mask), yes, no);
 }
@@ -73,7 +69,8 @@ HWY_INLINE void to_float16(uint16_t* out, const float* in) {
   // The floats next to 0.5 are as far apart as float16's denormals.
   const Ints denormal = bits_of(magnitude + splat(0.5F)) - bits_of(splat(0.5F));
   const Ints number = select(hn::Lt(magnitude, splat(0x1p-14F)), denormal, normal);
-  store_halves(out, hn::Or(select(is_nan(x), splat_int(0x7E00), number), half_sign(x)));
+  const Ints halves = hn::Or(select(is_nan(x), splat_int(0x7E00), number), half_sign(x));
+  hn::StoreU(hn::DemoteTo(HalfTag(), halves), HalfTag(), out);
 #endif
 }
 
@@ -83,8 +80,10 @@ HWY_INLINE void from_bfloat16(float* out, const uint16_t* in) {
 
 HWY_INLINE void to_bfloat16(uint16_t* out, const float* in) {
   const Floats x = load(in);
-  const Ints number = hn::And(round_off<16>(bits_of(x)), splat_int(0xFFFF));
-  store_halves(out, select(is_nan(x), splat_int(0x7FC0), number));
+  // The shift keeps the sign, so the halves are signed.
+  const hn::Rebind<int16_t, FloatTag> tag;
+  const Ints halves = select(hn::Eq(x, x), round_off<16>(bits_of(x)), splat_int(0x7FC0));
+  hn::StoreU(hn::DemoteTo(tag, halves), tag, reinterpret_cast<int16_t*>(out));
 }
 
 HWY_INLINE void from_bytes(float* out, const uint8_t* in) {
@@ -113,6 +112,25 @@ void narrow_bfloat16(uint16_t* out, const float* in, int64_t n) {
   convert<to_bfloat16>(out, in, n);
 }
 void widen_bytes(float* out, const uint8_t* in, int64_t n) { convert<from_bytes>(out, in, n); }
+
+void widen_floats(double* out, const float* in, int64_t n) {
+  const hn::ScalableTag<double> wide;
+  const hn::Rebind<float, decltype(wide)> narrow;
+  constexpr auto kStep = static_cast<int64_t>(hn::MaxLanes(wide));
+  int64_t i = 0;
+  for (; i + kStep <= n; i += kStep) {
+    hn::StoreU(hn::PromoteTo(wide, hn::LoadU(narrow, in + i)), wide, out + i);
+  }
+  for (; i < n; ++i) out[i] = in[i];
+}
+
+void reverse(float* out, const float* in, int64_t n) {
+  int64_t i = 0;
+  for (; i + kLanes <= n; i += kLanes) {
+    store(out + i, hn::Reverse(FloatTag(), load(in - (i + kLanes - 1))));
+  }
+  for (; i < n; ++i) std::memcpy(out + i, in - i, sizeof(float));
+}
 
 HWY_INLINE void transpose_elements(float* out, int64_t out_stride, const float* in,
                                    int64_t in_stride, int64_t rows, int64_t columns) {
@@ -225,6 +243,14 @@ void narrow_bfloat16(uint16_t* out, const float* in, int64_t n) {
 
 void widen_bytes(float* out, const uint8_t* in, int64_t n) {
   RUSHLIGHT_DISPATCH(widen_bytes)(out, in, n);
+}
+
+void widen_floats(double* out, const float* in, int64_t n) {
+  RUSHLIGHT_DISPATCH(widen_floats)(out, in, n);
+}
+
+void reverse_32bit(float* out, const float* in, int64_t n) {
+  RUSHLIGHT_DISPATCH(reverse)(out, in, n);
 }
 
 void transpose_32bit(void* out, int64_t out_stride, const void* in, int64_t in_stride, int64_t rows,

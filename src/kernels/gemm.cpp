@@ -22,6 +22,7 @@ constexpr int64_t kInPlaceDepthBlock = 32;
 constexpr int64_t kSweepDepthBlock = 8;
 constexpr int64_t kDotDepthBlock = 4096;
 constexpr int64_t kCopiedRows = 16 * kTileRows;
+constexpr int64_t kMostCopiedValues = 2 << 20;
 constexpr int64_t kMostDotRows = 4;
 constexpr int64_t kMostSweepRows = 4;
 constexpr int64_t kMostInPlaceRows = 3 * kTileRows;
@@ -211,6 +212,21 @@ void run_blocks(Product<T> p, const Plan& plan, int64_t col_block, const Tiles<T
   }
 }
 
+// Copies a into rows once, rather than for each block of columns.
+template <class T>
+void run_with_copied_a(const Product<T>& p, const Plan& plan, int64_t col_block,
+                       const Tiles<T>& loops) {
+  const int64_t row_block = even_block(p.rows, kMostCopiedValues / p.depth, kTileRows);
+  const Scratch<T> copy(row_block * p.depth);
+  const Matrix<T> rows{copy.data(), p.depth, 1};
+  for (int64_t row = 0; row < p.rows; row += row_block) {
+    Product<T> part = p.block(row, std::min(row_block, p.rows - row), 0, p.cols);
+    loops.copy(part.a, part.rows, p.depth, rows);
+    part.a = rows;
+    run_blocks(part, plan, col_block, loops);
+  }
+}
+
 // `p` is already transposed if the plan says so.
 template <class T>
 void run(const Product<T>& p, const Plan& plan, const Tiles<T>& loops) {
@@ -219,7 +235,13 @@ void run(const Product<T>& p, const Plan& plan, const Tiles<T>& loops) {
   constexpr int64_t kBlock = Workspace<T>::kBlock;
   const int64_t widest = kBlock / std::max<int64_t>(plan.depth_block, 64);
   const int64_t col_block = even_block(p.cols, widest / loops.width * loops.width, loops.width);
-  if (p.c.col_stride == 1) return run_blocks(p, plan, col_block, loops);
+  if (p.c.col_stride == 1) {
+    const bool copies_once = plan.method == Method::Packed && !p.gather.rows &&
+                             copies_a(p, 3 * col_block) &&
+                             p.depth * 2 * kCopiedRows <= kMostCopiedValues;
+    if (copies_once) return run_with_copied_a(p, plan, col_block, loops);
+    return run_blocks(p, plan, col_block, loops);
+  }
 
   const int64_t row_block = even_block(p.rows, kBlock / col_block, kTileRows);
   for (int64_t col = 0; col < p.cols; col += col_block) {

@@ -48,6 +48,7 @@ class TileRunner {
     if (block.rows * block.columns <= capacity && (block.rows == 1 || is_narrow(block))) {
       return run_tile(block, 0, 0, block.rows, block.columns);
     }
+    if (block.rows == 1 && run_packed_row(block, capacity)) return;
     int64_t width = std::min(block.columns, capacity);
     const bool transposed = has_transposed_input(block);
     if (transposed) width = std::min(width, kTransposedTileWidth);
@@ -113,6 +114,33 @@ class TileRunner {
     return true;
   }
 
+  // Only constants need tiles here. Any work between tiles would interrupt the stream from memory.
+  bool run_packed_row(const Block& block, int64_t capacity) {
+    const Plane& out = block.planes[0];
+    if (!is_packed(out, call_.loop.out, 1, block.columns)) return false;
+    std::array<const void*, kMaxOperands> inputs{};
+    std::array<int64_t, kMaxOperands> steps{};
+    for (int i = 0, next = 1; i < call_.operand_count; ++i) {
+      if (call_.constant >> i & 1) {
+        inputs[i] = spread_constant(i, capacity);
+        continue;
+      }
+      const Plane& plane = block.planes[next++];
+      if (!is_packed(plane, call_.compute, 1, block.columns)) return false;
+      inputs[i] = plane.data;
+      steps[i] = capacity * plane.column_step;
+    }
+    const int64_t width = call_.constant == 0 ? block.columns : capacity;
+    for (int64_t c = 0; c < block.columns; c += width) {
+      call_.loop.run(out.data + c * out.column_step, inputs.data(),
+                     std::min(width, block.columns - c));
+      for (int i = 0; i < call_.operand_count; ++i) {
+        inputs[i] = static_cast<const char*>(inputs[i]) + steps[i];
+      }
+    }
+    return true;
+  }
+
   // Whether a tile can span rows with no more copying than a single row takes.
   bool joins_rows(const Block& block) const {
     const int varying = call_.operand_count - std::popcount(call_.constant);
@@ -169,6 +197,11 @@ class TileRunner {
     return tile.bytes.data();
   }
 
+  const char* spread_constant(int operand, int64_t count) {
+    char* value = const_cast<char*>(call_.constants[operand].bytes.data());
+    return gather(tiles_[operand], {value, call_.compute, 0, 0}, 1, count);
+  }
+
   void run_tile(const Block& block, int64_t row, int64_t column, int64_t rows, int64_t columns) {
     const auto part_of = [&](Plane plane) {
       plane.data += row * plane.row_step + column * plane.column_step;
@@ -177,8 +210,7 @@ class TileRunner {
     std::array<const void*, kMaxOperands> inputs;
     for (int i = 0, next = 1; i < call_.operand_count; ++i) {
       if (call_.constant >> i & 1) {
-        char* value = const_cast<char*>(call_.constants[i].bytes.data());
-        inputs[i] = gather(tiles_[i], {value, call_.compute, 0, 0}, 1, rows * columns);
+        inputs[i] = spread_constant(i, rows * columns);
       } else {
         const Plane plane = part_of(block.planes[next++]);
         inputs[i] = is_packed(plane, call_.compute, rows, columns)

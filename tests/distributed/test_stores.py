@@ -153,6 +153,15 @@ def test_the_file_outlives_a_torn_write_and_goes_with_its_last_user(tmp_path):
     assert path.read_text() == "my notes"
 
 
+def test_a_user_who_leaves_late_does_not_make_the_file_anew(tmp_path, monkeypatch):
+    store = dist.FileStore(path := tmp_path / "store", 2)
+    path.unlink()
+    # As if the last user had removed it just after a look at it.
+    monkeypatch.setattr("os.path.exists", lambda _: True)
+    del store
+    assert not list(tmp_path.iterdir())
+
+
 def test_hosts_in_the_words_of_pmi_and_slurm():
     assert _pmi.process_mapping([0, 0, 1, 1, 2, 0]) == "(vector,(0,2,2),(2,1,1),(0,1,1))"
     for hosts, first in [

@@ -8,21 +8,9 @@ import pytest
 import rushlight as torch
 from rushlight import _C, nn
 from rushlight.testing import assert_close
+from tests.faults.test_interrupts import ENDLESS
 from tests.graph.test_ir import function_of
 from tests.programs import run_child
-
-ENDLESS = """
-graph(%flag : Tensor):
-  %most : int = prim::Constant[value=9223372036854775807]()
-  %yes : bool = prim::Constant[value=1]()
-  %one : int = prim::Constant[value=1]()
-   = prim::Loop(%most, %yes)
-    block0(%i : int):
-      %same : Tensor = aten::mul_(%flag, %one)
-      %go : bool = aten::Bool(%flag)
-      -> (%go)
-  return (%flag)
-"""
 
 
 def test_one_plan_for_each_kind_of_arguments():

@@ -85,9 +85,11 @@ bool is_calm_between(const Node* first, const Node* last) {
 
 // Returns the new node, or null.
 Node* fuse_layer(Node* layer) {
+  const bool is_linear = layer->is("aten::linear");
+  // A graph's text may leave out the arguments that have defaults.
+  if (!input_named(*layer, is_linear ? "bias" : "groups")) return nullptr;
   Value* weight = integers_behind(layer->input(1));
-  const Node* rounding =
-      layer->is("aten::linear") ? made_by(layer->input(), "aten::_round_rows") : nullptr;
+  const Node* rounding = is_linear ? made_by(layer->input(), "aten::_round_rows") : nullptr;
   Value* input = rounding ? rounding->input() : integers_behind(layer->input());
   if (!weight || !input) return nullptr;
   if (const Node* unpack = made_by(weight, "aten::_unpack_quantized_weight"))
@@ -113,7 +115,6 @@ Node* fuse_layer(Node* layer) {
     chain.push_back(next);
   }
   std::vector<Value*> operands{input, weight, layer->input(2)};
-  const bool is_linear = layer->is("aten::linear");
   for (const char* name : {"stride", "padding", "dilation", "groups"}) {
     if (Value* given = input_named(*layer, name)) operands.push_back(given);
   }
