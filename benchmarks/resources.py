@@ -133,6 +133,8 @@ def slowdown(python, name):
             for side in running:
                 print(file=side.stdin, flush=True)
             times.append(statistics.mean([answer(side) for side in running]))
+        for side in pair:
+            side.communicate()
     return times[1] / times[0]
 
 

@@ -184,3 +184,13 @@ def test_rows_longer_than_a_tile(t, length):
     x = t.arange(-9.0, length - 9) / 7
     mixed = t.addcmul(x, t.tensor(3.0), x.flip(0), value=0.5), t.lerp(t.tensor(2.0), x, 0.25)
     return x**2, x > 5, x.double() ** 3, x.long() % 3, x.bfloat16(), x.int().flip(0), mixed
+
+
+@pytest.mark.parametrize("length", [1, 33, 1000])
+@agrees
+def test_bits_of_each_width(t, length):
+    x, results = t.arange(length) * 0x1234567, []
+    pairs = [(x.to(dtype), (x >> 3).to(dtype)) for dtype in (t.uint8, t.int32, t.int64)]
+    for a, b in [(x % 2 == 0, x % 3 == 0), *pairs]:
+        results += [a & b, a | b, a ^ b, a.logical_xor(b), a.clone().bitwise_or_(b)]
+    return results

@@ -1,9 +1,9 @@
 // Logical and bitwise operators, and tests of what a value is.
 #include <algorithm>
 #include <cstring>
-#include <functional>
 #include <limits>
 
+#include "kernels/bits.h"
 #include "kernels/pointwise.h"
 #include "kernels/pointwise64.h"
 #include "ops/pointwise_parts.h"
@@ -11,21 +11,33 @@
 namespace rushlight {
 namespace {
 
+using kernels::Bitwise;
+
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-template <class Combine>
+template <Bitwise kOperation, class T>
+void combine_bits(T* out, const T* const* in, int64_t count) {
+  kernels::combine_bits(kOperation, out, in[0], in[1], count * int64_t{sizeof(T)});
+}
+
+template <Bitwise kOperation>
 Op logical(std::string_view schema) {
   return pointwise(schema)
-      .loops<bool, float, double, int64_t, Complex128>(
-          [](auto a, auto b) { return Combine()(convert<bool>(a), convert<bool>(b)) != 0; })
+      .simd<combine_bits<kOperation, bool>>()
+      .template loops<float, double, int64_t, Complex128>([](auto a, auto b) {
+        return kernels::combined<kOperation>(convert<bool>(a), convert<bool>(b)) != 0;
+      })
       .not_differentiable();
 }
 
-template <class Combine>
+template <Bitwise kOperation>
 Op bitwise(std::string_view schema) {
   return pointwise(schema)
       .checks(refuse_two_numbers)
-      .loops<bool, uint8_t, int32_t, int64_t>([](auto a, auto b) { return Combine()(a, b); });
+      .simd<combine_bits<kOperation, bool>>()
+      .template simd<combine_bits<kOperation, uint8_t>>()
+      .template simd<combine_bits<kOperation, int32_t>>()
+      .template simd<combine_bits<kOperation, int64_t>>();
 }
 
 // As bytes, because compilers do not vectorise the negation of a bool.
@@ -43,11 +55,11 @@ bool holds_any(const Tensor& flags, bool value) {
 }  // namespace
 
 const Op logical_and_op =
-    logical<std::bit_and<>>("logical_and(Tensor self, Tensor other) -> Tensor").with_in_place();
+    logical<Bitwise::And>("logical_and(Tensor self, Tensor other) -> Tensor").with_in_place();
 const Op logical_or_op =
-    logical<std::bit_or<>>("logical_or(Tensor self, Tensor other) -> Tensor").with_in_place();
+    logical<Bitwise::Or>("logical_or(Tensor self, Tensor other) -> Tensor").with_in_place();
 const Op logical_xor_op =
-    logical<std::bit_xor<>>("logical_xor(Tensor self, Tensor other) -> Tensor").with_in_place();
+    logical<Bitwise::Xor>("logical_xor(Tensor self, Tensor other) -> Tensor").with_in_place();
 
 const Op logical_not_op = pointwise("logical_not(Tensor self) -> Tensor")
                               .simd<invert_bools>()
@@ -57,15 +69,15 @@ const Op logical_not_op = pointwise("logical_not(Tensor self) -> Tensor")
                               .with_in_place();
 
 const Op bitwise_and_op =
-    bitwise<std::bit_and<>>("bitwise_and.Tensor(Tensor self, Tensor other) -> Tensor")
+    bitwise<Bitwise::And>("bitwise_and.Tensor(Tensor self, Tensor other) -> Tensor")
         .takes_numbers()
         .with_in_place();
 const Op bitwise_or_op =
-    bitwise<std::bit_or<>>("bitwise_or.Tensor(Tensor self, Tensor other) -> Tensor")
+    bitwise<Bitwise::Or>("bitwise_or.Tensor(Tensor self, Tensor other) -> Tensor")
         .takes_numbers()
         .with_in_place();
 const Op bitwise_xor_op =
-    bitwise<std::bit_xor<>>("bitwise_xor.Tensor(Tensor self, Tensor other) -> Tensor")
+    bitwise<Bitwise::Xor>("bitwise_xor.Tensor(Tensor self, Tensor other) -> Tensor")
         .takes_numbers()
         .with_in_place();
 
