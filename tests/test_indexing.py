@@ -159,3 +159,12 @@ def test_gather_can_give_a_sparse_gradient():
     x.gather(1, rushlight.tensor([[2, 2], [0, 1]]), sparse_grad=True).sum().backward()
     assert x.grad.is_sparse
     assert x.grad.to_dense().tolist() == [[0, 0, 2], [1, 1, 0]]
+
+
+@pytest.mark.parametrize("bad", [-1, 300, 2**62, -(2**63)])
+@pytest.mark.parametrize("dim", [0, 1])
+def test_gather_finds_one_bad_index_among_many(dim, bad):
+    index = rushlight.zeros(300, 300, dtype=rushlight.int64)
+    index[-1, -1] = bad
+    with pytest.raises(RuntimeError, match=f"index {bad} is out of bounds for dimension {dim}"):
+        rushlight.ones(300, 300).gather(dim, index)

@@ -31,20 +31,30 @@ bool has_packed_rows(const IndexedBlock& block, int64_t itemsize) {
          block.values.column_step == itemsize && block.columns > 1;
 }
 
+struct Range {
+  int64_t low;
+  int64_t high;
+
+  bool holds(int64_t i) const {
+    return static_cast<uint64_t>(i) - low < static_cast<uint64_t>(high - low);
+  }
+};
+
 // The hardware cannot guess where the next rows lie.
-void prefetch_row(const IndexedBlock& block, int64_t r, int64_t bytes) {
-  if (r >= block.rows) return;
+void prefetch_row(const IndexedBlock& block, Range range, int64_t r, int64_t bytes) {
+  if (r >= block.rows || !range.holds(index_of_row(block, r))) return;
   const char* row = place_of_row(block, r);
   for (int64_t i = 0; i < std::min(bytes, kPrefetchedBytes); i += kCacheLine) {
     __builtin_prefetch(row + i);
   }
 }
 
-// Calls visit(place, value, index) for each element. The block is copied so that stores cannot
-// change it.
+// Calls visit(place, value) for each element whose index is in the range, and tells whether all
+// were. The block is copied so that stores cannot change it.
 template <class T, class Visit>
-void for_each_place(const IndexedBlock block, const Visit& visit) {
+bool for_each_place(const IndexedBlock block, Range range, const Visit& visit) {
   constexpr int64_t kSize = sizeof(T);
+  bool is_whole = true;
   const bool is_plain = block.step == kSize && block.base.column_step == 0 &&
                         block.values.column_step == kSize &&
                         block.index.column_step == sizeof(int64_t);
@@ -56,16 +66,25 @@ void for_each_place(const IndexedBlock block, const Visit& visit) {
 #pragma GCC unroll 4
       for (int64_t c = 0; c < block.columns; ++c) {
         const int64_t i = at<int64_t>(indices, c, sizeof(int64_t));
-        visit(at<T>(base, i, kSize), at<T>(values, c, kSize), i);
+        if (range.holds(i)) [[likely]] {
+          visit(at<T>(base, i, kSize), at<T>(values, c, kSize));
+        } else {
+          is_whole = false;
+        }
       }
       continue;
     }
     for (int64_t c = 0; c < block.columns; ++c) {
       const int64_t i = at<int64_t>(indices, c, block.index.column_step);
-      visit(at<T>(base + i * block.step, c, block.base.column_step),
-            at<T>(values, c, block.values.column_step), i);
+      if (range.holds(i)) [[likely]] {
+        visit(at<T>(base + i * block.step, c, block.base.column_step),
+              at<T>(values, c, block.values.column_step));
+      } else {
+        is_whole = false;
+      }
     }
   }
+  return is_whole;
 }
 
 // Integers wrap around, which C++ promises only for unsigned ones.
@@ -90,23 +109,15 @@ void merge_row(T* __restrict places, const T* __restrict values, int64_t count) 
 }
 
 template <Merge kMerge, class T>
-void merge_block(const IndexedBlock& block, int64_t low, int64_t high) {
-  const auto is_ours = [=](int64_t i) {
-    return static_cast<uint64_t>(i - low) < static_cast<uint64_t>(high - low);
-  };
+void merge_block(const IndexedBlock& block, Range range) {
   if (!has_packed_rows(block, sizeof(T))) {
-    return for_each_place<T>(block, [=](T& place, T value, int64_t i) {
-      if (is_ours(i)) [[likely]] {
-        place = merged<kMerge>(place, value);
-      }
-    });
+    for_each_place<T>(block, range,
+                      [](T& place, T value) { place = merged<kMerge>(place, value); });
+    return;
   }
   for (int64_t r = 0; r < block.rows; ++r) {
-    const int64_t ahead = r + kPrefetchedRows;
-    if (ahead < block.rows && is_ours(index_of_row(block, ahead))) {
-      prefetch_row(block, ahead, block.columns * sizeof(T));
-    }
-    if (!is_ours(index_of_row(block, r))) continue;
+    prefetch_row(block, range, r + kPrefetchedRows, block.columns * sizeof(T));
+    if (!range.holds(index_of_row(block, r))) continue;
     merge_row<kMerge>(reinterpret_cast<T*>(place_of_row(block, r)),
                       &at<T>(block.values.data, r, block.values.row_step), block.columns);
   }
@@ -114,25 +125,34 @@ void merge_block(const IndexedBlock& block, int64_t low, int64_t high) {
 
 template <Merge kMerge, class... Types>
 void merge_any(const IndexedBlock& block, int64_t low, int64_t high) {
-  visit<float, double, int64_t, Types...>(
-      block.base.dtype, [&]<class T>() { merge_block<kMerge, T>(block, low, high); });
+  visit<float, double, int64_t, Types...>(block.base.dtype, [&]<class T>() {
+    merge_block<kMerge, T>(block, {low, high});
+  });
 }
 
 }  // namespace
 
-void read_indexed(const IndexedBlock& block) {
+bool read_indexed(const IndexedBlock& block, int64_t bound) {
+  const Range range{0, bound};
+  bool is_whole = true;
   if (!has_packed_rows(block, size_of(block.base.dtype))) {
-    return visit_by_size(block.base.dtype, [&]<class T>() {
-      for_each_place<T>(block, [](T place, T& value, int64_t /*index*/) { value = place; });
+    visit_by_size(block.base.dtype, [&]<class T>() {
+      is_whole = for_each_place<T>(block, range, [](T place, T& value) { value = place; });
     });
+    return is_whole;
   }
   const int64_t bytes = block.columns * size_of(block.base.dtype);
-  with_run_copier(bytes, [=](const auto& copy) {
+  with_run_copier(bytes, [=, &is_whole](const auto& copy) {
     for (int64_t r = 0; r < block.rows; ++r) {
-      prefetch_row(block, r + kPrefetchedRows, bytes);
-      copy(block.values.data + r * block.values.row_step, place_of_row(block, r));
+      prefetch_row(block, range, r + kPrefetchedRows, bytes);
+      if (range.holds(index_of_row(block, r))) [[likely]] {
+        copy(block.values.data + r * block.values.row_step, place_of_row(block, r));
+      } else {
+        is_whole = false;
+      }
     }
   });
+  return is_whole;
 }
 
 DType merging_dtype(DType dtype, Merge merge) {
@@ -145,8 +165,9 @@ DType merging_dtype(DType dtype, Merge merge) {
 void write_indexed(const IndexedBlock& block, Merge merge, int64_t low, int64_t high) {
   switch (merge) {
     case Merge::Assign:
-      return visit_by_size(block.base.dtype,
-                           [&]<class T>() { merge_block<Merge::Assign, T>(block, low, high); });
+      return visit_by_size(block.base.dtype, [&]<class T>() {
+        merge_block<Merge::Assign, T>(block, {low, high});
+      });
     case Merge::Add:
       return merge_any<Merge::Add, int32_t, Complex64, Complex128>(block, low, high);
     case Merge::Multiply:

@@ -20,7 +20,8 @@ struct IndexedBlock {
   int64_t columns;
 };
 
-void read_indexed(const IndexedBlock& block);
+// Skips the indices that are not in [0, bound), and tells whether there were none.
+bool read_indexed(const IndexedBlock& block, int64_t bound);
 
 // The dtype in which elements of `dtype` are merged.
 DType merging_dtype(DType dtype, Merge merge);

@@ -151,14 +151,16 @@ Places places_along(const Tensor& self, int64_t dim, Ints sizes, Tensor index) {
           self.size(dim)};
 }
 
-void read_places(const Tensor& out, const Places& places) {
+bool read_places(const Tensor& out, const Places& places) {
   const std::array tensors{out, places.base, places.index};
   const Walk walk(tensors);
+  std::atomic<bool> is_whole = true;
   parallel_for(walk.count(), kParallelGrain / 2, [&](int64_t begin, int64_t end) {
     walk.for_each_block(begin, end, [&](const Block& block) {
-      kernels::read_indexed(indexed(block, places.step));
+      if (!kernels::read_indexed(indexed(block, places.step), places.bound)) is_whole = false;
     });
   });
+  return is_whole;
 }
 
 void write_places(const Tensor& self, FunctionRef<Places(const Tensor&)> locate,

@@ -43,8 +43,9 @@ Tensor checked_index(const Tensor& index, const Bounds& bounds);
 // coordinates are those in a tensor of `sizes`.
 Places places_along(const Tensor& self, int64_t dim, Ints sizes, Tensor index);
 
-// `out` has the places' shape and dtype.
-void read_places(const Tensor& out, const Places& places);
+// `out` has the places' shape and dtype. It also takes an unchecked index, and is false if that has
+// an element out of bounds.
+bool read_places(const Tensor& out, const Places& places);
 
 // Merges `values`, which broadcast to the places, into `self`. Values that share a place go in the
 // order of their numbering, at any number of threads. `locate` finds the places in `self`, or in

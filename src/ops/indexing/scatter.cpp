@@ -43,6 +43,13 @@ Tensor checked_along(const Tensor& self, int64_t dim, const Tensor& index) {
 
 Tensor gather_kernel(const Tensor& self, int64_t dim, const Tensor& index, bool /*sparse_grad*/) {
   const int64_t d = wrap_dim(dim, self.dim());
+  // The index is the largest of the three, so it pays to check it in the pass that reads.
+  if (index.dtype() == DType::Int64 && index.is_contiguous() && index.has_data() &&
+      self.has_data()) {
+    check_covers(self, index, d);
+    Tensor out = allocate(index.sizes(), self.options());
+    if (read_places(out, places_along(self, d, index.sizes(), index))) return out;
+  }
   Tensor checked = checked_along(self, d, index);
   Tensor out = allocate(index.sizes(), self.options());
   if (out.has_data()) read_places(out, places_along(self, d, index.sizes(), std::move(checked)));
