@@ -127,4 +127,4 @@ def test_the_paths_and_targets_that_a_page_names_exist(page):
     for path in re.findall(rf"(?<=[ `])(?:{folders})/[a-z_][\w/.]*\w", text):
         assert (ROOT / path).exists(), path
     targets = " ".join(re.findall(r"(?m)^\.PHONY:(.*)", (ROOT / "Makefile").read_text())).split()
-    assert set(re.findall(r"(?m)(?:^|`)make ([a-z-]+)", text)) <= set(targets)
+    assert set(re.findall(r"(?m)(?:^|`)make ([a-z0-9-]+)", text)) <= set(targets)

@@ -160,10 +160,15 @@ def test_join_gives_up_after_its_timeout():
     assert running.join()
 
 
-def test_processes_end_when_their_parent_is_killed():
-    script = """
-        import os, time
+@pytest.mark.parametrize(
+    ("handler", "printed"), [("default_int_handler", "interrupted"), ("SIG_IGN", "")]
+)
+def test_processes_end_when_their_parent_is_killed(handler, printed):
+    script = f"""
+        import os, signal, time
         import rushlight.multiprocessing as mp
+
+        signal.signal(signal.SIGINT, signal.{handler})
 
         def wait(index, started):
             try:
@@ -177,7 +182,7 @@ def test_processes_end_when_their_parent_is_killed():
         started.wait()
         os._exit(0)
     """
-    assert run_child(script) == "interrupted"
+    assert run_child(script) == printed
 
 
 def large_batch(indices):

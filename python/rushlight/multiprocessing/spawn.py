@@ -63,7 +63,9 @@ class ProcessExitedException(ProcessException):
 def _interrupt_when_orphaned() -> None:
     parent: Any = multiprocessing.parent_process()
     parent.join()
-    os.kill(os.getpid(), signal.SIGINT)
+    # A job that a script started in the background ignores SIGINT.
+    is_deaf = signal.getsignal(signal.SIGINT) == signal.SIG_IGN
+    os.kill(os.getpid(), signal.SIGTERM if is_deaf else signal.SIGINT)
 
 
 def _run(function: Callable[..., Any], index: int, arguments: Iterable[Any], report: Any) -> None:
