@@ -1,5 +1,10 @@
-"""Graphs that the fuzzers crashed with. Each runs in a child."""
+"""What the fuzzers have found. A graph that crashed runs in a child."""
 
+import zipfile
+
+import pytest
+
+import rushlight
 from tests.programs import run_child
 
 
@@ -57,3 +62,28 @@ def test_int8_fusion_passes_over_a_convolution_that_leaves_out_its_defaults():
         print(torch._C.ScriptFunction("f", graph)(x, w).flatten().tolist())
     """)
     assert printed == str([4.0] * 4)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"PK\6\7" + "x" * 16: b"where a reader looks for the ZIP64 locator"},
+        {"PK\5\6" + "x" * 18: b"as long as the end record"},
+        {"a\\b": b"1", "a/b": b"2"},
+    ],
+)
+def test_no_name_of_a_record_is_mistaken_for_the_structure_of_its_archive(files, tmp_path):
+    module = rushlight.jit.script(rushlight.nn.Identity())
+    rushlight.jit.save(module, path := tmp_path / "model.pt", _extra_files=files)
+    rushlight.jit.load(path, _extra_files=(found := dict.fromkeys(files, b"")))
+    assert found == files
+    with zipfile.ZipFile(path) as archive:
+        assert {name: archive.read(f"extra/{name}") for name in files} == files
+
+
+@pytest.mark.parametrize("name", ["", "notes/"])
+def test_a_record_with_the_name_of_a_folder_is_refused(name, tmp_path):
+    module = rushlight.jit.script(rushlight.nn.Identity())
+    with pytest.raises(RuntimeError, match="name of a folder"):
+        rushlight.jit.save(module, tmp_path / "model.pt", _extra_files={name: "lost"})
+    assert not list(tmp_path.iterdir())

@@ -102,7 +102,8 @@ ZipRecord read_entry(Fields& fields) {
   fields.take(8);
   record.header_offset = fields.number(4);
   record.name = fields.take(name_length);
-  std::ranges::replace(record.name, '\\', '/');
+  // Some Windows tools separate folders with backslashes. After a slash, one is part of a name.
+  std::replace(record.name.begin(), std::ranges::find(record.name, '/'), '\\', '/');
   read_zip64_field(Fields(fields.take(extra_length)), record);
   fields.take(comment_length);
   return record;

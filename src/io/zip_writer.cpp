@@ -76,9 +76,14 @@ std::string directory_entry(const ZipRecord& record) {
          record.name + extra;
 }
 
-std::string end_records(int64_t count, int64_t size, int64_t offset) {
+std::string end_records(int64_t count, std::string_view directory, int64_t offset) {
+  const int64_t size = std::ssize(directory);
+  // Readers look for the ZIP64 locator at a fixed distance from the end. Where the last entry's
+  // bytes would pass for one, a real one takes that place.
+  const bool mimics_locator = size >= kEnd64LocatorSize &&
+                              directory.substr(size - kEnd64LocatorSize).starts_with(kEnd64Locator);
   std::string bytes;
-  if (count >= kFull16 || size >= kFull32 || offset >= kFull32) {
+  if (count >= kFull16 || size >= kFull32 || offset >= kFull32 || mimics_locator) {
     bytes = packed(kEnd64, {{kEnd64Size - 12, 8},
                             {kVersion, 2},
                             {kVersion, 2},
@@ -118,6 +123,7 @@ void ZipWriter::add_deflated(std::string_view name, std::string_view bytes) {
 void ZipWriter::add_record(std::string_view name, std::string_view bytes, std::string_view stored,
                            uint16_t method) {
   check(std::ssize(name) < kFull16, "a record's name cannot have {} bytes", name.size());
+  check(!name.ends_with('/'), "a record cannot be named {}, which is the name of a folder", name);
   ZipRecord& record = records_.emplace_back();
   record.name = name;
   record.size = std::ssize(bytes);
@@ -132,7 +138,7 @@ void ZipWriter::add_record(std::string_view name, std::string_view bytes, std::s
 void ZipWriter::finish() {
   std::string directory;
   for (const ZipRecord& record : records_) directory += directory_entry(record);
-  put(directory + end_records(std::ssize(records_), std::ssize(directory), position_));
+  put(directory + end_records(std::ssize(records_), directory, position_));
 }
 
 void ZipWriter::put(std::string_view bytes) {
