@@ -108,6 +108,16 @@ DType stored_dtype(std::string_view code) {
   return static_cast<DType>(found - kCodes.begin());
 }
 
+// The number of elements. As in NumPy, a size of zero does not excuse the others' overflow.
+int64_t checked_count(Ints sizes, DType dtype) {
+  int64_t span = size_of(dtype);
+  for (const int64_t size : sizes) {
+    require(!__builtin_mul_overflow(span, std::max<int64_t>(size, 1), &span),
+            "its shape, {}, is too large", sizes);
+  }
+  return std::ranges::count(sizes, 0) > 0 ? 0 : span / size_of(dtype);
+}
+
 Tensor as_unsigned(const Tensor& stored) {
   if (stored.itemsize() < 8) {
     return bitwise_and(to(stored, DType::Int64), (int64_t{1} << (8 * stored.itemsize())) - 1);
@@ -140,11 +150,9 @@ Tensor read_npy(const Source& source) {
   const bool is_big_endian = code.starts_with('>');
   if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
   const DType dtype = stored_dtype(code);
-  int64_t bytes = size_of(dtype);
-  for (const int64_t size : header.sizes) {
-    require(!__builtin_mul_overflow(bytes, size, &bytes), "its shape, {}, is too large",
-            header.sizes);
-  }
+  const bool is_widened = code.starts_with('u') && dtype != DType::UInt8;
+  const int64_t bytes =
+      checked_count(header.sizes, is_widened ? DType::Int64 : dtype) * size_of(dtype);
   require(bytes <= source.size() - start,
           "it is cut short: its shape {} needs {} bytes, and {} follow", header.sizes, bytes,
           source.size() - start);
@@ -158,7 +166,7 @@ Tensor read_npy(const Source& source) {
     std::reverse(data + at, data + at + unit);
   // Any other byte than 0 or 1 would be an invalid bool.
   for (int64_t at = 0; dtype == DType::Bool && at < bytes; ++at) data[at] = data[at] != 0 ? 1 : 0;
-  if (code.starts_with('u') && dtype != DType::UInt8) tensor = as_unsigned(tensor);
+  if (is_widened) tensor = as_unsigned(tensor);
   return header.is_fortran ? contiguous(numpy_T(tensor)) : tensor;
 }
 
@@ -178,6 +186,7 @@ void write_npy(const Tensor& tensor, Sink& sink) {
           kMostDimensions);
   const NoGrad no_grad;
   const DType dtype = tensor.dtype() == DType::BFloat16 ? DType::Float32 : tensor.dtype();
+  const int64_t bytes = checked_count(tensor.sizes(), dtype) * size_of(dtype);
   const Tensor packed = contiguous(to(to(tensor, Device()), dtype));
   std::string shape;
   for (const int64_t size : tensor.sizes()) shape += format_text("{}, ", size);
@@ -192,8 +201,7 @@ void write_npy(const Tensor& tensor, Sink& sink) {
       .push_back('\n');
   append_little_endian(prefix, header.size(), 2);
   sink.write(prefix + header);
-  if (packed.numel() > 0)
-    sink.write({packed.bytes(), static_cast<size_t>(packed.numel() * packed.itemsize())});
+  if (bytes > 0) sink.write({packed.bytes(), static_cast<size_t>(bytes)});
   sink.commit();
 }
 

@@ -189,6 +189,8 @@ def described(descr="'<f4'", shape="(2,)"):
         (npy(described(), b"\0" * 7), "needs 8 bytes, and 7 follow"),
         (npy(described(shape="(1000000000000,)")), "cut short"),
         (npy(described(shape=f"({2**62}, 8)")), "too large"),
+        (npy(described(shape=f"(0, {2**62})")), "too large"),
+        (npy(described("'<u2'", f"({2**61}, 0)")), "too large"),
         (npy(described(shape="(-1,)")), "expected a size"),
         (npy(described(shape="(" + "1, " * 65 + ")")), "more than 64 dimensions"),
         (npy(described("'|O'"), b"cos\nsystem\n"), "pickled objects"),
