@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 LIBRARIES := build/libraries
 PYTEST := $(BIN)/python -m pytest -q -n $(JOBS)
-CPP_FILES = $(shell find src include runner examples/cpp tests/cpp tests/fuzz -name '*.cpp' -o -name '*.h')
+CPP_FILES = $(shell find src include runner examples/cpp tests/cpp tests/fuzz tools -name '*.cpp' -o -name '*.h')
 
 .PHONY: demo test test-all test-neon test-libraries test-install dist bench bench-avx2 build libraries lint format docs clean
 .PHONY: sanitize sanitize-address sanitize-thread build-address build-thread fuzz

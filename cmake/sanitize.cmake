@@ -59,9 +59,7 @@ endforeach()
 # not. It keeps the standard `operator new`, which throws where the sanitizer's would abort.
 if(RUSHLIGHT_PYTHON)
   find_package(Python REQUIRED COMPONENTS Interpreter Development.Module Development.Embed)
-  file(CONFIGURE OUTPUT python.cpp CONTENT
-       "#include <Python.h>\nint main(int count, char** words) { return Py_BytesMain(count, words); }\n")
-  add_executable(python ${PROJECT_BINARY_DIR}/python.cpp)
+  add_executable(python tools/sanitized_python.cpp)
   # In its C++ mode, clang 14 ignores -fno-sanitize-link-c++-runtime.
   target_link_options(python PRIVATE --driver-mode=gcc)
   target_link_libraries(python PRIVATE Python::Python stdc++)
