@@ -32,9 +32,10 @@ class TaskPool {
     return *pool;
   }
 
-  // False if the system gives no thread at all.
+  // False if the system gives no thread at all, or the pool is closed.
   bool add(Ref<Future> task) {
     const std::lock_guard lock(mutex_);
+    if (is_closed_) return false;
     const bool wants_more =
         std::ssize(tasks_) >= idle_ && threads_ < std::max(num_threads() - 1, 1);
     if (wants_more && start_thread([this] { work(); })) ++threads_;
@@ -47,6 +48,8 @@ class TaskPool {
   void finish() {
     for (;; poll_interrupt()) {
       std::unique_lock lock(mutex_);
+      // Other threads could otherwise add tasks for ever.
+      is_closed_ = true;
       if (rested_.wait_for(lock, kPollTime, [&] { return tasks_.empty() && idle_ == threads_; })) {
         return;
       }
@@ -93,6 +96,7 @@ class TaskPool {
   std::vector<const Future*> running_;
   int threads_ = 0;
   int idle_ = 0;
+  bool is_closed_ = false;
 };
 
 }  // namespace

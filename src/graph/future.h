@@ -37,7 +37,7 @@ class Future final : public RefCounted {
   std::exception_ptr error_;
 };
 
-// Waits until no thread has a task left.
+// For the end of the program: waits for every task, and makes later ones run where they are forked.
 void finish_tasks();
 
 }  // namespace rushlight::graph

@@ -162,7 +162,15 @@ class Queue {
       if (!has_worker_) has_worker_ = start_thread([this] { serve(); });
     }
     changed_.notify_all();
-    help_until([this] { return jobs_.size() <= kMostQueued; });
+    help_with_all_but(kMostQueued);
+  }
+
+  // Jobs that are added meanwhile do not count, or other threads could keep this one for ever.
+  void help_with_all_but(size_t newest) {
+    std::unique_lock lock(mutex_);
+    const size_t pushed = finished_ + jobs_.size();
+    lock.unlock();
+    help_until([&] { return finished_ + newest >= pushed; });
   }
 
   // For a job that its own thread runs, outside the order.
@@ -192,8 +200,6 @@ class Queue {
       }
     }
   }
-
-  bool is_empty() const { return jobs_.empty(); }
 
   std::optional<Error> take_unseen_error() {
     const std::lock_guard lock(mutex_);
@@ -239,6 +245,7 @@ class Queue {
     if (!unseen_error_) unseen_error_ = std::move(failure);
     mark_done(job);
     jobs_.pop_front();
+    ++finished_;
     is_running_ = false;
     changed_.notify_all();
   }
@@ -272,6 +279,7 @@ class Queue {
   std::condition_variable changed_;
   // The first one stays while it runs.
   std::deque<Job> jobs_;
+  size_t finished_ = 0;
   std::vector<Job*> unqueued_;
   std::optional<Error> unseen_error_;
   bool is_running_ = false;
@@ -360,10 +368,7 @@ void wait_for(const Slot& slot) {
   if (!slot.is_done) Queue::current().help_until([&] { return slot.is_done.load(); });
 }
 
-void wait_for_jobs() {
-  Queue& queue = Queue::current();
-  queue.help_until([&] { return queue.is_empty(); });
-}
+void wait_for_jobs() { Queue::current().help_with_all_but(0); }
 
 void raise_unseen_error() {
   if (const std::optional<Error> error = Queue::current().take_unseen_error()) raise_late(*error);

@@ -35,6 +35,7 @@ void start(std::vector<Handle> values, int device, bool in_background);
 
 // Either runs queued jobs itself if the background thread has not begun them.
 void wait_for(const Slot& slot);
+// For those that are queued by now.
 void wait_for_jobs();
 // Raises the first error of a queued job that has not been raised yet, if there is one.
 void raise_unseen_error();

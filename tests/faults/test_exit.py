@@ -124,6 +124,33 @@ def test_exit_with_lazy_steps_tasks_and_an_open_profiler():
 
 
 @in_new_process
+def test_exit_while_threads_keep_the_lazy_device_busy():
+    def step():
+        x = torch.ones(400, 400, device="xla")
+        y = x @ x @ x
+        torch.xla.sync()
+        return y
+
+    leave_running(*[calling(step)] * 8)
+    time.sleep(0.5)
+    torch.xla.sync(wait=True)
+
+
+@in_new_process
+def test_exit_while_a_thread_keeps_forking_tasks():
+    x, pending = torch.ones(400, 400), []
+    task = torch.jit.trace(lambda x: x @ x, x)
+
+    def top_up():
+        pending[:] = [future for future in pending if not future.done()]
+        if len(pending) < 50:
+            pending.append(torch.jit.fork(task, x))
+
+    leave_running(calling(top_up))
+    time.sleep(0.5)
+
+
+@in_new_process
 def test_exit_amid_an_epoch_of_workers():
     sys.kept = iter(torch.utils.data.DataLoader(images(64), num_workers=2))
     assert next(sys.kept).equal(images(1))
