@@ -108,30 +108,25 @@ def test_exit_with_daemon_threads_in_lapack():
     leave_running(calling(torch.linalg.svd, x), calling(torch.linalg.eig, x))
 
 
+def lazy_step(side=200):
+    x = torch.ones(side, side, device="xla")
+    y = x @ x @ x
+    torch.xla.sync()
+    return y
+
+
 @in_new_process
 def test_exit_with_lazy_steps_tasks_and_an_open_profiler():
-    def step():
-        x = torch.ones(200, 200, device="xla")
-        y = x @ x @ x
-        torch.xla.sync()
-        return y
-
     profiler.profile(with_stack=True, profile_memory=True).__enter__()
     traced, x = in_form("traced", network()), images(4, 24)
-    leave_running(calling(step), calling(traced, x))
+    leave_running(calling(lazy_step), calling(traced, x))
     task = torch.jit.trace(lambda x: x.sin().cumsum(0), x)
-    sys.kept = step(), step() + 1, [torch.jit.fork(task, x) for _ in range(20)]
+    sys.kept = lazy_step(), lazy_step() + 1, [torch.jit.fork(task, x) for _ in range(20)]
 
 
 @in_new_process
 def test_exit_while_threads_keep_the_lazy_device_busy():
-    def step():
-        x = torch.ones(400, 400, device="xla")
-        y = x @ x @ x
-        torch.xla.sync()
-        return y
-
-    leave_running(*[calling(step)] * 8)
+    leave_running(*[calling(lazy_step, 400)] * 8)
     time.sleep(0.5)
     torch.xla.sync(wait=True)
 
